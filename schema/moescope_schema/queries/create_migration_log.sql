@@ -1,0 +1,3 @@
+CREATE TABLE IF NOT EXISTS schema_migrations (version UInt32, applied_at DateTime('UTC'))
+ENGINE = ReplacingMergeTree
+ORDER BY version

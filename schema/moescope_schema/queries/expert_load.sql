@@ -1,0 +1,22 @@
+-- One row per layer of one model, with arrays over its experts. Gate scores and latencies are means
+-- over the windows that know them, and NaN if none does.
+SELECT
+    layer_idx,
+    sumForEach(token_counts) AS picks,
+    arrayMap(
+        (weight, count) -> weight / count,
+        sumForEach(arrayMap((gate, count) -> if(isNaN(gate), 0, gate * count), gate_scores, token_counts)),
+        sumForEach(arrayMap((gate, count) -> if(isNaN(gate), 0, count), gate_scores, token_counts))
+    ) AS gate_score,
+    -- A window's steps are split between its buckets by picks, so that they count once.
+    sumIf(steps * arraySum(token_counts) / layer_picks, layer_latency_us IS NOT NULL) AS timed_steps,
+    arrayMap(
+        time_us -> time_us / timed_steps,
+        sumForEach(token_counts * (ifNull(layer_latency_us, 0) * steps / layer_picks))
+    ) AS latency_us
+FROM layer_windows FINAL
+WHERE model = {model:String}
+    AND timestamp > fromUnixTimestamp64Milli({since_ms:Int64})
+    AND experts = {experts:UInt16}
+GROUP BY layer_idx
+ORDER BY layer_idx

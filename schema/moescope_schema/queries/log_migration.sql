@@ -1,0 +1,1 @@
+INSERT INTO schema_migrations SELECT {version:UInt32}, now()

@@ -1,0 +1,42 @@
+import os
+import uuid
+
+import pytest
+import torch
+from hypothesis import settings
+
+from support import Collector
+
+# Triton reads this when a kernel is defined, so it has to be set before any test imports one.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+for name in [name for name in os.environ if name.startswith(("MOESCOPE_", "OTEL_"))]:
+    del os.environ[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def collector(tmp_path_factory):
+    """A real `moescope serve`, shared by the tests. Each keeps to a model name of its own."""
+    with Collector(tmp_path_factory.mktemp("collector")) as running:
+        yield running
+
+
+@pytest.fixture
+def name():
+    return f"model-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture
+def messages(caplog):
+    """Every warning and error logged so far, by moescope or the libraries under it."""
+    return lambda: [record.getMessage() for record in caplog.records if record.levelno >= 30]
