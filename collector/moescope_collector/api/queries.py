@@ -1,0 +1,46 @@
+"""The routes that read: reports and raw SQL."""
+
+from http import HTTPStatus
+from typing import Annotated
+
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from pydantic import BaseModel, Field
+
+from moescope_collector.api.access import Access
+from moescope_collector.api.reports import RoutingReport, routing_report
+from moescope_collector.store.clickhouse import Store
+
+
+class SqlRequest(BaseModel):
+    sql: str = Field(min_length=1)
+    format: str = Field(default="JSONEachRow", pattern=r"^[A-Za-z0-9_]+$")
+
+
+def query_routes(store: Store, access: Access) -> APIRouter:
+    router = APIRouter(prefix="/api")
+
+    @router.get("/routing", dependencies=[Depends(access.may_view)])
+    def routing(
+        model: str | None = None,
+        last_s: Annotated[float, Query(gt=0, le=10**10)] = 3600,
+        limit: Annotated[int, Query(ge=1)] = 20,
+        heatmap: bool = False,
+    ) -> RoutingReport:
+        """The hottest (layer, expert) pairs of a model, and on request every cell."""
+        try:
+            return routing_report(store, model, last_s, limit, with_heatmap=heatmap)
+        except ClickHouseError as error:
+            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {error}") from None
+
+    @router.post("/sql", dependencies=[Depends(access.may_run_sql)])
+    def run_sql(request: SqlRequest) -> Response:
+        """Runs read-only SQL, and answers in the ClickHouse output format asked for."""
+        try:
+            return Response(store.run_sql(request.sql, request.format), media_type="application/octet-stream")
+        except OperationalError as error:
+            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {error}") from None
+        except ClickHouseError as error:
+            raise HTTPException(HTTPStatus.BAD_REQUEST, " ".join(str(error).split())) from None
+
+    return router

@@ -1,0 +1,72 @@
+"""Starts and stops a collector."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from ipaddress import ip_address
+
+import uvicorn
+
+from moescope_collector.api.access import Access
+from moescope_collector.api.app import create_app
+from moescope_collector.data_folder import DataFolder, ensure_token
+from moescope_collector.errors import UserError
+from moescope_collector.settings import Settings
+from moescope_collector.store.clickhouse import Store
+from moescope_schema.addresses import DEFAULT_HOST, is_loopback
+
+GRACE_S = 20  # for requests under way at shutdown
+
+
+@contextmanager
+def running_collector(settings: Settings, host: str, port: int) -> Iterator[str]:
+    """Serves from a background thread, and yields the collector's URL. Port 0 takes any free one."""
+    folder = DataFolder(settings.data)
+    server_url = settings.clickhouse_url.get_secret_value() if settings.clickhouse_url else None
+    with (
+        folder.claim(),
+        _listen(host, port) as listener,
+        closing(Store.open(server_url, folder.clickhouse)) as store,
+    ):
+        access = Access(
+            owner_token=settings.token.get_secret_value()
+            if settings.token
+            else ensure_token(folder.owner_token),
+            ingest_token=ensure_token(folder.ingest_token),
+            on_loopback=is_loopback(listener.getsockname()[0]),
+        )
+        config = uvicorn.Config(
+            create_app(store, access), log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_S
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="moescope-http")
+        url = _url_of(listener)
+        folder.url.write_text(url + "\n", "utf-8")
+        thread.start()  # the socket already listens, so clients queue until the server takes them
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise UserError(f"Cannot listen on {host} port {port}: {cause}. See --host and --port.") from None
+    # Accepted sockets inherit this. Without it, each reply on a kept-alive connection waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    address = ip_address(host)
+    if address.is_unspecified:
+        host = DEFAULT_HOST if address.version == 4 else "::1"
+    return f"http://{host}:{port}" if address.version == 4 else f"http://[{host}]:{port}"

@@ -1,0 +1,73 @@
+"""Talks to a running collector: embedded ClickHouse lets only one process open its files."""
+
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import httpx
+
+from moescope_collector.data_folder import DataFolder, read
+from moescope_collector.errors import UserError
+from moescope_collector.settings import Settings
+from moescope_schema.addresses import DEFAULT_URL, is_loopback, redacted
+
+TIMEOUT = httpx.Timeout(90, connect=5)  # above the collector's own limit on a query
+
+
+class CollectorClient:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.url = url
+        self.token = token
+
+    @classmethod
+    def find(cls, settings: Settings) -> Self:
+        """The collector at `MOESCOPE_URL`, or else the one using the data folder, or else the default one."""
+        folder = DataFolder(settings.data)
+        url = settings.url or read(folder.url) or DEFAULT_URL
+        if settings.token:
+            return cls(url, settings.token.get_secret_value())
+        # The folder's token is never shown to another machine.
+        is_ours = is_loopback(urlsplit(url).hostname) or url == read(folder.url)
+        return cls(url, read(folder.owner_token) if is_ours else None)
+
+    def check(self) -> None:
+        self._request("GET", "/healthz")
+
+    def sql(self, statement: str, output_format: str) -> bytes:
+        return self._request("POST", "/api/sql", json={"sql": statement, "format": output_format}).content
+
+    def routing(self, model: str | None, last_s: float, limit: int) -> dict[str, Any]:
+        parameters = {"model": model or "", "last_s": last_s, "limit": limit}
+        return dict(self._request("GET", "/api/routing", params=parameters).json())
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        url = urlsplit(self.url)
+        try:
+            response = httpx.request(
+                method,
+                self.url + path,
+                headers={"authorization": f"Bearer {self.token}"} if self.token else {},
+                timeout=TIMEOUT,
+                trust_env=not is_loopback(url.hostname),  # a proxy cannot reach our loopback
+                verify=url.scheme
+                == "https",  # loading certificates is slow, and plain HTTP has no use for them
+                **options,
+            )
+        except httpx.TransportError as error:
+            raise UserError(
+                f"Cannot reach the collector at {redacted(self.url)} ({error}). "
+                "Start one with `moescope serve`, or set MOESCOPE_URL."
+            ) from None
+        if not response.is_success:
+            raise UserError(self._explain(response))
+        return response
+
+    def _explain(self, response: httpx.Response) -> str:
+        try:
+            detail = response.json()["detail"]
+        except (ValueError, KeyError, TypeError):
+            detail = None
+        if detail is None or response.status_code == httpx.codes.NOT_FOUND:
+            return f"{redacted(self.url)} answered HTTP {response.status_code}. Is it a moescope collector?"
+        if isinstance(detail, list):  # FastAPI's validation errors
+            return "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in detail)
+        return str(detail)

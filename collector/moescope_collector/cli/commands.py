@@ -1,0 +1,121 @@
+"""The commands and their options."""
+
+import json
+import logging
+import re
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moescope_collector.errors import UserError
+from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT
+
+if TYPE_CHECKING:
+    from moescope_collector.cli.client import CollectorClient
+
+DEMO_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="The collector's port; 0 takes any free one.")]
+
+app = typer.Typer(
+    help="Routing telemetry for Mixture-of-Experts serving.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = DEFAULT_HOST,
+    port: Port = DEFAULT_PORT,
+) -> None:
+    """Run the collector and its page."""
+    from moescope_collector.api.server import running_collector
+    from moescope_collector.settings import load_settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)  # it logs what it then raises
+    settings = load_settings()
+    _interrupt_on_stop_signals()
+    try:
+        with running_collector(settings, host, port) as url:
+            print(f"moescope is at {url} (data folder: {settings.data}). Ctrl-C stops it.", flush=True)
+            while True:
+                signal.pause()
+    except KeyboardInterrupt:
+        print("Stopped.")
+
+
+@app.command()
+def sql(
+    statement: Annotated[str, typer.Argument(help="A read-only ClickHouse query.")],
+    output_format: Annotated[
+        str,
+        typer.Option("--format", help="Any ClickHouse output format, such as JSONEachRow or CSVWithNames."),
+    ] = "PrettyCompactNoEscapes",
+) -> None:
+    """Query the stored routing, as in: SELECT * FROM moe_expert_trace."""
+    sys.stdout.buffer.write(_collector().sql(statement, output_format))
+
+
+@app.command()
+def hot(
+    model: Annotated[str | None, typer.Option(help="By default, the one that was active last.")] = None,
+    last: Annotated[str, typer.Option(help="How far to look back, such as 90s, 15m or 2d.")] = "1h",
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the hottest (layer, expert) pairs."""
+    report = _collector().routing(model, _seconds(last, "--last"), limit)
+    if as_json:
+        print(json.dumps(report))
+        return
+    from rich.console import Console
+
+    from moescope_collector.cli.hot_table import hot_table
+
+    Console().print(hot_table(report, f"in the last {last}"))
+
+
+@app.command()
+def demo(
+    model: Annotated[str | None, typer.Option(help=f"Any transformers MoE. [default: {DEMO_MODEL}]")] = None,
+    tiny: Annotated[bool, typer.Option("--tiny", help="Use a small random model: no download.")] = False,
+    duration: Annotated[
+        str | None, typer.Option(help="Stop after this much traffic, such as 60 or 5m. [default: at Ctrl-C]")
+    ] = None,
+    port: Port = DEFAULT_PORT,
+) -> None:
+    """Run a real model over prose and then code, and watch its routing."""
+    from moescope_collector.cli.demo import run_demo
+
+    if tiny and model:
+        raise UserError("Give --tiny or --model, not both.")
+    duration_s = None if duration is None else _seconds(duration, "--duration")
+    _interrupt_on_stop_signals()
+    run_demo(None if tiny else model or DEMO_MODEL, duration_s, port)
+
+
+def _collector() -> "CollectorClient":
+    from moescope_collector.cli.client import CollectorClient
+    from moescope_collector.settings import load_settings
+
+    return CollectorClient.find(load_settings())
+
+
+def _seconds(text: str, option: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise UserError(f"{option} must be a length of time such as 90s, 15m, 1h or 2d, not {text!r}.")
+    return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def _interrupt_on_stop_signals() -> None:
+    """SIGINT too, since a shell's background jobs start with it ignored."""
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)

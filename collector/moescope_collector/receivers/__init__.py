@@ -1,0 +1,1 @@
+"""Turn what engines send into windows."""

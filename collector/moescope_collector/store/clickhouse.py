@@ -1,0 +1,104 @@
+"""Writes windows to ClickHouse and reads them back."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from moescope_collector.analysis.load import ExpertLoad
+from moescope_collector.errors import UserError
+from moescope_collector.store import rows
+from moescope_collector.store.migrations import migrate
+from moescope_schema import sql
+from moescope_schema.addresses import redacted
+from moescope_schema.window import Window
+
+DEFAULT_DATABASE = "moescope"
+READER_SETTINGS = {
+    "max_execution_time": 60,
+    "max_memory_usage": 4 * 2**30,
+    "max_result_bytes": 2**28,
+    "do_not_merge_across_partitions_select_final": 1,  # a resent window lands in the same partition
+    "readonly": 1,  # last, since it forbids changing the others
+}
+ENDS_WITH_FORMAT = re.compile(r"\bFORMAT\s+(?!ASC$|DESC$)\w+$", re.IGNORECASE)
+
+
+class Store:
+    """Safe to share between threads. Each read has a client of its own, so it holds up no write."""
+
+    def __init__(self, connect: Callable[..., Client], database: str) -> None:
+        self._connect = partial(connect, database=database, show_clickhouse_errors="scrub")
+        # Embedded ClickHouse runs only while a client is open.
+        with closing(connect(database="default")) as first:
+            first.command(sql.query("create_database"), {"database": database})
+            self._writer = self._connect(settings={"async_insert": 0})
+        try:
+            migrate(self._writer)
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def open(cls, server_url: str | None, embedded_path: Path) -> Self:
+        """The server at that URL, whose path names the database, or else embedded ClickHouse."""
+        try:
+            if server_url is None:
+                if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
+                    raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
+                connect = partial(clickhouse_connect.get_client, interface="chdb", path=str(embedded_path))
+                return cls(connect, DEFAULT_DATABASE)
+            url = urlsplit(server_url)
+            if url.scheme not in ("http", "https"):
+                raise UserError(
+                    "MOESCOPE_CLICKHOUSE_URL must look like http://user:password@host:8123/database"
+                )
+            connect = partial(
+                clickhouse_connect.get_client,
+                dsn=url._replace(path="").geturl(),
+                interface=url.scheme,
+                autogenerate_session_id=False,  # a session takes one query at a time
+            )
+            return cls(connect, url.path.strip("/") or DEFAULT_DATABASE)
+        except ClickHouseError as error:
+            place = redacted(server_url) if server_url else embedded_path
+            raise UserError(f"Cannot open ClickHouse at {place}: {error}") from None
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def write(self, windows: Sequence[Window]) -> None:
+        """Returns once the windows are on disk. Writing a window again changes nothing."""
+        if with_picks := [window for window in windows if window.counts.any()]:
+            self._writer.insert_arrow(sql.WINDOWS_TABLE, rows.to_table(with_picks))
+
+    def models(self, since_ms: int) -> list[dict[str, Any]]:
+        return self._read("models", since_ms=since_ms).to_pylist()  # type: ignore[no-any-return]
+
+    def expert_load(self, model: str, experts: int, since_ms: int) -> ExpertLoad:
+        table = self._read("expert_load", model=model, experts=experts, since_ms=since_ms)
+        picks, gate_score, latency_us = (
+            table[name].combine_chunks().flatten().to_numpy().reshape(-1, experts)
+            for name in ("picks", "gate_score", "latency_us")
+        )
+        return ExpertLoad(table["layer_idx"].to_numpy(), picks, gate_score, latency_us)
+
+    def run_sql(self, statement: str, output_format: str) -> bytes:
+        """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
+        statement = statement.rstrip("; \t\r\n")
+        with closing(self._connect(settings=READER_SETTINGS)) as reader:
+            return reader.raw_query(
+                statement, fmt=None if ENDS_WITH_FORMAT.search(statement) else output_format
+            )
+
+    def _read(self, query: str, **parameters: object) -> pa.Table:
+        with closing(self._connect(settings=READER_SETTINGS)) as reader:
+            return reader.query_arrow(sql.query(query), parameters)

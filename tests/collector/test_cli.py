@@ -1,0 +1,86 @@
+"""`moescope serve` and `moescope sql`, and the message for each mistake."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support import Collector, free_port, moescope, only_message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output"),
+    [
+        (["SELECT 1 AS a"], "   ┌─a─┐\n1. │ 1 │\n   └───┘\n"),
+        (["SELECT 1 AS a;\n", "--format", "JSONEachRow"], '{"a":1}\n'),
+        (["SELECT '100%s {x}' AS a -- note", "--format", "CSVWithNames"], '"a"\n"100%s {x}"\n'),
+        (["SELECT 1 AS a format TSV"], "1\n"),
+        (["SELECT 1 AS format ORDER BY format DESC", "--format", "JSONEachRow"], '{"format":1}\n'),
+    ],
+)
+def test_sql_prints_the_format_asked_for(collector, arguments, output):
+    assert collector.run("sql", *arguments).stdout == output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "cause"),
+    [
+        (["sql", "SELEKT 1"], {}, "SYNTAX_ERROR"),
+        (["sql", "SELECT * FROM nowhere"], {}, "UNKNOWN_TABLE"),
+        (["sql", "DROP TABLE layer_windows"], {}, "READONLY"),
+        (["sql", "SELECT 1 SETTINGS readonly = 0"], {}, "READONLY"),
+        (["sql", "SELECT 1", "--format", "Prose"], {}, "UNKNOWN_FORMAT"),
+        (["sql", "SELECT 1"], {"MOESCOPE_TOKEN": "wrong"}, "needs a token"),
+        (["hot", "--last", "soon"], {}, "--last must be a length of time"),
+        (["hot"], {"MOESCOPE_URL": "localhost:4318"}, "MOESCOPE_URL: the collector's address must look like"),
+    ],
+)
+def test_a_mistake_gets_one_message(collector, arguments, settings, cause):
+    assert cause in only_message(collector.run(*arguments, **settings))
+
+
+def test_an_unreachable_collector_gets_one_message(tmp_path):
+    url = f"http://127.0.0.1:{free_port()}"
+    assert f"Cannot reach the collector at {url}" in only_message(moescope(tmp_path, "hot", MOESCOPE_URL=url))
+
+
+def test_a_data_folder_in_use_gets_one_message_and_is_left_alone(collector):
+    message = only_message(collector.run("serve", "--port", "0"))
+    assert f"{collector.data} is already in use by the collector at {collector.url}" in message
+    assert collector.run("sql", "SELECT 1", "--format", "TSV").stdout == "1\n"
+
+
+def test_a_port_in_use_gets_one_message(collector, tmp_path):
+    port = collector.url.rpartition(":")[2]
+    assert "Address already in use" in only_message(moescope(tmp_path, "serve", "--port", port))
+
+
+def test_a_file_as_the_data_folder_gets_one_message(tmp_path):
+    (tmp_path / "file").touch()
+    assert "as the data folder" in only_message(moescope(tmp_path / "file", "serve", "--port", "0"))
+
+
+def test_a_path_that_chdb_would_misread_gets_one_message(tmp_path):
+    assert "a path with a '?'" in only_message(moescope(tmp_path / "a?b", "serve", "--port", "0"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_serve_stops_cleanly(tmp_path, stop):
+    with Collector(tmp_path / "it's a folder & more") as collector:
+        assert "No routing was recorded" in collector.run("hot").stdout
+        collector.process.send_signal(stop)
+        assert collector.process.wait(30) == 0
+    assert [path.name for path in tmp_path.iterdir()] == [collector.data.name]
+    assert not (collector.data / "url").exists()
+
+
+@pytest.mark.parametrize(
+    ("missing", "command", "extra"), [("typer", "hot", "collector"), ("torch", "demo", "demo")]
+)
+def test_a_missing_extra_prints_its_install_line(missing, command, extra):
+    program = (
+        f"import sys; sys.modules[{missing!r}] = None; from moescope_collector.__main__ import main; main()"
+    )
+    result = subprocess.run([sys.executable, "-c", program, command], capture_output=True, text=True)
+    assert f"pip install 'moescope[{extra}]'" in only_message(result)
