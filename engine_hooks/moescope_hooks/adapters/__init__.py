@@ -1,0 +1,1 @@
+"""One adapter per engine. Each finds the routers and feeds a `Recorder`."""

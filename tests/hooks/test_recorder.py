@@ -1,0 +1,207 @@
+"""`Recorder`, into a real collector."""
+
+import multiprocessing
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from moescope_hooks import Recorder
+from moescope_hooks.counting import cpu
+
+PICKS = torch.tensor([[0, 1], [1, 2]])
+GATES = torch.tensor([[0.75, 0.25], [0.5, 0.5]])
+
+
+@pytest.fixture
+def recorder(collector, name):
+    with Recorder(model=name, layers=2, experts=4, top_k=2, endpoint=collector.url) as recorder:
+        yield recorder
+
+
+@pytest.fixture
+def stored(collector, name, recorder):
+    def close_and_read():
+        recorder.close()
+        return collector.counts(name, 2, 4).tolist()
+
+    return close_and_read
+
+
+def test_counts_gates_and_time_reach_sql(collector, name, recorder, device):
+    started = time.perf_counter()
+    with recorder.step():
+        recorder.record(1, PICKS.to(device), GATES.to(device))
+        with recorder.timed(1):
+            time.sleep(0.05)
+    elapsed_us = (time.perf_counter() - started) * 1e6
+    recorder.close()
+    rows = collector.trace(name)
+    assert [(row["layer_idx"], row["token_count"], row["gate_score"]) for row in rows] == [
+        (1, 1, 0.75),
+        (1, 2, 0.375),
+        (1, 1, 0.5),
+    ]
+    layer_us = sum(row["latency_us"] for row in rows)
+    assert 45_000 < layer_us < elapsed_us
+    assert [row["latency_us"] / layer_us for row in rows] == pytest.approx([0.25, 0.5, 0.25])
+
+
+def test_unknown_gates_and_time_are_null(collector, name, recorder):
+    recorder.record(0, PICKS)
+    recorder.record(1, PICKS, GATES)
+    recorder.close()
+    unknown = {
+        (row["layer_idx"], row["gate_score"] is None, row["latency_us"]) for row in collector.trace(name)
+    }
+    assert unknown == {(0, True, None), (1, False, None)}
+
+
+def test_padding_and_invalid_ids_are_left_out(recorder, stored, device):
+    ids = torch.tensor([[0, 1], [-1, -1], [2, 4], [3, 3]], device=device)
+    with recorder.step(padding=torch.tensor([False, False, False, True])):
+        recorder.record(0, ids, torch.ones(4, 2, device=device))
+    assert stored() == [[1, 1, 1, 0], [0, 0, 0, 0]]
+
+
+def test_layers_may_come_in_any_order_shape_and_number(recorder, stored, device):
+    picks = PICKS.to(device)
+    with recorder.step():
+        recorder.record(1, picks.int())
+        recorder.record(0, picks[None])  # [batch, sequence, top_k]
+        recorder.record(1, torch.cat([picks, picks + 1], dim=1)[:, 2:])  # not contiguous
+        recorder.record(0, picks[:0])
+        recorder.record(0, [[3, 3]], [[0.5, 0.5]])
+    assert stored() == [[1, 2, 1, 2], [1, 3, 3, 1]]
+
+
+def test_a_step_is_one_fold(recorder, stored, monkeypatch):
+    folds, fold = [], cpu.fold
+    monkeypatch.setattr(cpu, "fold", lambda *args: (folds.append(args), fold(*args)))
+    with recorder.step():
+        for layer in range(2):
+            recorder.record(layer, PICKS, GATES)
+    assert (len(folds), stored()) == (1, [[1, 2, 1, 0]] * 2)
+
+
+def test_a_cpu_model_may_reuse_its_buffer(recorder, stored):
+    buffer = torch.zeros((1, 2), dtype=torch.int64)
+    with recorder.step():
+        recorder.record(0, buffer)
+        recorder.record(1, buffer.fill_(3))
+    assert stored() == [[2, 0, 0, 0], [0, 0, 0, 2]]
+
+
+def test_inference_mode_and_autograd_mix(recorder, stored):
+    with torch.inference_mode():
+        recorder.record(0, PICKS.clone(), GATES.clone())
+    recorder.record(0, PICKS, GATES.clone().requires_grad_() * 1)
+    assert stored()[0] == [2, 4, 2, 0]
+
+
+def test_values_are_never_fetched_from_the_device(recorder, stored, device, monkeypatch):
+    picks, gates = PICKS.to(device), GATES.to(device)
+    with monkeypatch.context() as patch:
+        for method in ("cpu", "item", "tolist"):
+            patch.setattr(torch.Tensor, method, None)
+        with recorder.step(padding=torch.zeros(2, dtype=torch.bool, device=device)), recorder.timed(0):
+            recorder.record(0, picks, gates)
+    assert stored()[0] == [1, 2, 1, 0]
+
+
+def test_threads_keep_their_own_steps_while_windows_are_cut(collector, name):
+    def serve(padded):
+        for _ in range(300):
+            with recorder.step(padding=torch.tensor([padded, not padded])):
+                time.sleep(0)
+                recorder.record(0, PICKS, GATES)
+
+    with (
+        Recorder(model=name, layers=1, experts=4, endpoint=collector.url, window_s=0.005) as recorder,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        list(pool.map(serve, [True, True, True, False]))
+    assert collector.counts(name, 1, 4).tolist() == [[300, 1200, 900, 0]]
+
+
+def test_a_step_that_raises_is_not_counted_and_its_error_passes(recorder, stored):
+    def out_of_memory():
+        with recorder.step():
+            recorder.record(0, PICKS)
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        out_of_memory()
+    recorder.record(1, PICKS)
+    assert stored() == [[0, 0, 0, 0], [1, 2, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "padding", "cause"),
+    [
+        ((7, PICKS), None, "layer 7 is not one of"),
+        ((0, GATES), None, "must be integers"),
+        ((0, PICKS[:, :1]), None, "must be [tokens, 2]"),
+        ((0, PICKS, GATES[:1]), None, "gate_weights is [1, 2]"),
+        ((0, PICKS.to("meta")), None, "only CPUs and NVIDIA GPUs"),
+        ((0, PICKS), torch.tensor([True]), "padding has 1 tokens"),
+        ((0, PICKS), torch.tensor([1, 0]), "padding must be bool"),
+    ],
+)
+def test_misuse_is_reported_once_and_never_raised(recorder, stored, messages, arguments, padding, cause):
+    recorder.record(1, PICKS)
+    for _ in range(3):
+        with recorder.step(padding=padding):
+            recorder.record(*arguments)
+    assert stored() == [[0, 0, 0, 0], [1, 2, 1, 0]]
+    (message,) = messages()
+    assert cause in message
+    assert cause in str(recorder.fault)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"model": ""}, "must not be empty"),
+        ({"layers": 0}, "number of layers"),
+        ({"layers": [3, 3]}, "a layer twice"),
+        ({"experts": 0}, "experts must be"),
+        ({"top_k": 5}, "top_k must be from 1 to 4"),
+        ({"window_s": 0}, "window_s must be"),
+        ({"gpu_id": -1}, "gpu_id must be"),
+        ({"endpoint": "localhost:4318"}, "must look like http://"),
+    ],
+)
+def test_bad_options_raise_at_once(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Recorder(**{"model": "m", "layers": 2, "experts": 4} | options)
+
+
+def test_layer_indices_and_gpu_id_are_kept(collector, name):
+    with Recorder(model=name, layers=[3, 60], experts=4, gpu_id=70_000, endpoint=collector.url) as recorder:
+        recorder.record(60, PICKS)
+    assert {(row["layer_idx"], row["gpu_id"]) for row in collector.trace(name)} == {(60, 70_000)}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_counts_only_its_own_tokens(recorder, stored):
+    recorder.record(0, PICKS)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (recorder.record(1, PICKS), recorder.close())
+    )
+    child.start()
+    child.join(30)
+    assert stored() == [[1, 2, 1, 0]] * 2
+
+
+def test_a_recorder_left_open_delivers_at_exit(collector, name):
+    program = f"""
+import torch, moescope_hooks
+recorder = moescope_hooks.Recorder(model={name!r}, layers=1, experts=2, endpoint={collector.url!r})
+recorder.record(0, torch.tensor([[1]]))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert collector.counts(name, 1, 2).tolist() == [[0, 1]]

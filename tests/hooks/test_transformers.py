@@ -1,0 +1,202 @@
+"""`instrument()` on tiny random models, into a real collector."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from models import EXPERTS, FAMILIES, LAYERS, TOP_K, RouterLog, padded_batch, real_inputs, tiny_model
+from moescope_hooks import UnsupportedModelError, instrument
+
+GREEDY = {"max_new_tokens": 6, "do_sample": False}
+
+
+@pytest.fixture
+def hooked(collector, name):
+    return lambda model: instrument(model, model=name, endpoint=collector.url)
+
+
+@pytest.fixture
+def stored(collector, name):
+    return lambda: collector.counts(name, LAYERS, EXPERTS)
+
+
+def generate_and_tally(model, batch, **options):
+    with RouterLog(model).listening() as log:
+        sequences = model.generate(**batch, **GREEDY | options)
+    real = real_inputs(batch["attention_mask"], sequences, options.get("eos_token_id", ()))
+    return sequences, log.tally(real)[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_generation_from_a_padded_batch_is_counted_exactly(family, device, hooked, stored):
+    model, batch = tiny_model(family).to(device), padded_batch(device=device)
+    unhooked, expected = generate_and_tally(model, batch)
+    with hooked(model):
+        assert torch.equal(model.generate(**batch, **GREEDY), unhooked)
+    np.testing.assert_array_equal(stored(), expected)
+    assert expected[-1].sum() == (15 + 3 * 5) * TOP_K
+    assert (expected[0].sum() == 0) == (family == "deepseek_v3")  # its first layer is dense
+
+
+@pytest.mark.parametrize("options", [{}, {"cache_implementation": "static", "disable_compile": True}])
+@pytest.mark.parametrize("family", ["granitemoe", "gpt_oss"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_rows_that_end_early_are_padding_from_then_on(family, side, options, hooked, stored):
+    model, batch = tiny_model(family), padded_batch(side=side)
+    options = options | {"eos_token_id": [model.generate(**batch, **GREEDY)[0, -5].item()]}
+    with hooked(model):
+        sequences, expected = generate_and_tally(model, batch, **options)
+        _, unaffected = generate_and_tally(model, batch)
+    assert sequences[0, -1] == model.config.pad_token_id
+    np.testing.assert_array_equal(stored(), expected + unaffected)
+
+
+def test_a_padded_batch_counts_as_its_rows_alone(hooked, stored):
+    model, batch = tiny_model(), padded_batch()
+    end = [model.generate(**batch, **GREEDY)[1, -4].item()]
+    alone = 0
+    for ids, mask in zip(batch["input_ids"], batch["attention_mask"].bool(), strict=True):
+        row = {"input_ids": ids[mask][None], "attention_mask": mask[mask][None].long()}
+        alone += generate_and_tally(model, row, eos_token_id=end)[1]
+    with hooked(model):
+        model.generate(**batch, **GREEDY, eos_token_id=end)
+    np.testing.assert_array_equal(stored(), alone)
+
+
+@pytest.mark.parametrize(
+    ("options", "tokens"),
+    [
+        ({"num_beams": 2}, 2 * (15 + 3 * 5)),
+        ({"use_cache": False}, sum(15 + 3 * step for step in range(6))),
+        ({"prefill_chunk_size": 4}, 15 + 3 * 5),
+    ],
+)
+def test_other_ways_to_generate(options, tokens, hooked, stored):
+    model = tiny_model()
+    with hooked(model):
+        model.generate(**padded_batch(), **GREEDY, **options)
+    assert stored().sum(axis=1).tolist() == [tokens * TOP_K] * LAYERS
+
+
+@pytest.mark.parametrize(
+    "call", ["keywords", "positions", "base model", "embeddings", "4D bool", "4D additive"]
+)
+def test_every_way_to_call_the_model_leaves_padding_out(call, hooked, stored):
+    model = tiny_model()
+    ids, mask = padded_batch(side="right").values()
+    visible = torch.ones(7, 7, dtype=torch.bool).tril() & mask.bool()[:, None, None, :]
+    calls = {
+        "keywords": lambda: model.forward(input_ids=ids, attention_mask=mask),
+        "positions": lambda: model(ids, mask),
+        "base model": lambda: model.model(ids, mask),
+        "embeddings": lambda: model(inputs_embeds=model.model.embed_tokens(ids), attention_mask=mask),
+        "4D bool": lambda: model(ids, visible),
+        "4D additive": lambda: model(ids, torch.where(visible, 0, torch.finfo().min)),
+    }
+    with hooked(model), RouterLog(model).listening() as log:
+        calls[call]()
+    np.testing.assert_array_equal(stored(), log.tally(mask.bool())[0])
+
+
+def test_a_compiled_model_is_counted_exactly(hooked, stored):
+    model, batch = tiny_model(), padded_batch()
+    model.set_experts_implementation("batched_mm")  # the default does not compile in float32
+    with torch.no_grad(), RouterLog(model).listening() as log:
+        model(**batch)
+    with torch.no_grad(), hooked(model):
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        for _ in range(2):
+            compiled(**batch)
+    np.testing.assert_array_equal(stored(), 2 * log.tally(batch["attention_mask"].bool())[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*gradient_checkpointing_enable:FutureWarning")
+def test_a_recomputed_forward_is_counted_once(hooked, stored):
+    model, batch = tiny_model().train(), padded_batch()
+    model.gradient_checkpointing_enable()
+    with hooked(model):
+        model(**batch, labels=batch["input_ids"]).loss.backward()
+    assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
+
+
+def test_on_off_and_on_again(hooked, stored):
+    model, batch = tiny_model(), padded_batch()
+    attributes = set(vars(model))
+    for _ in range(2):
+        with hooked(model):
+            model(**batch)
+            with pytest.raises(ValueError, match="already instrumented"):
+                hooked(model)
+        model(**batch)
+    assert stored().sum() == 2 * 15 * TOP_K * LAYERS
+    assert set(vars(model)) == attributes
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "counting.cpu.fold",
+        "counting.cpu.CpuClock.stamp",
+        "counting.step.Step.add",
+        "adapters.transformers.padding.PaddingFinder.find",
+        "adapters.transformers.padding._watching",
+        "delivery.stream.Stream.cut",
+    ],
+)
+def test_a_fault_in_telemetry_never_reaches_the_model(part, hooked, messages, monkeypatch):
+    model, batch = tiny_model(), padded_batch()
+    unhooked = model.generate(**batch, **GREEDY)
+    monkeypatch.setattr(f"moescope_hooks.{part}", lambda *_, **__: 1 / 0)
+    with hooked(model):
+        assert torch.equal(model.generate(**batch, **GREEDY), unhooked)
+    (message,) = messages()
+    assert "ZeroDivisionError" in message
+
+
+def test_the_models_own_error_passes_and_recording_goes_on(hooked, stored):
+    model, batch = tiny_model(), padded_batch()
+    with hooked(model):
+        with model.model.layers[1].register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
+            model(**batch)
+        model(**batch)
+    assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
+
+
+def test_experts_that_are_bypassed_are_reported_not_shown_as_idle(hooked, messages):
+    model = tiny_model()
+    for layer in model.model.layers:
+        layer.block_sparse_moe.forward = lambda hidden_states: hidden_states
+    with hooked(model):
+        model(**padded_batch())
+    (message,) = messages()
+    assert "without calling its experts" in message
+
+
+def test_picks_of_identity_experts_are_not_load(hooked, collector, name):
+    sizes = {"num_layers": 2, "n_routed_experts": EXPERTS, "zero_expert_num": 8, "moe_topk": TOP_K}
+    model = tiny_model(
+        "longcat_flash", **sizes, ffn_hidden_size=16, expert_ffn_hidden_size=16, num_hidden_layers=4
+    )
+    batch = padded_batch()
+    with hooked(model), RouterLog(model).listening() as log:
+        model(**batch)
+    expected = log.tally(batch["attention_mask"].bool(), layers=2)[0]
+    assert 0 < expected.sum() < 2 * 15 * TOP_K
+    np.testing.assert_array_equal(collector.counts(name, 2, EXPERTS), expected)
+
+
+def test_a_dense_model_is_refused():
+    with pytest.raises(UnsupportedModelError, match="LlamaForCausalLM has no Mixture-of-Experts layer"):
+        instrument(tiny_model("llama"))
+
+
+def test_an_moe_of_another_kind_is_refused_by_name():
+    config = transformers.SwitchTransformersConfig(
+        vocab_size=16, d_model=8, d_ff=8, num_layers=3, num_heads=1
+    )
+    with pytest.raises(
+        UnsupportedModelError, match=r"SwitchTransformersModel does not use the standard experts call"
+    ):
+        instrument(transformers.SwitchTransformersModel(config))
