@@ -187,6 +187,13 @@ def test_picks_of_identity_experts_are_not_load(hooked, collector, name):
     np.testing.assert_array_equal(collector.counts(name, 2, EXPERTS), expected)
 
 
+def test_layers_that_are_given_the_input_ids_are_not_taken_for_the_whole_model(hooked, stored):
+    model = tiny_model("deepseek_v4", n_routed_experts=EXPERTS)
+    with hooked(model):
+        model(**padded_batch())
+    assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
+
+
 def test_a_dense_model_is_refused():
     with pytest.raises(UnsupportedModelError, match="LlamaForCausalLM has no Mixture-of-Experts layer"):
         instrument(tiny_model("llama"))

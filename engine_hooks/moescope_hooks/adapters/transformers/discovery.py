@@ -1,6 +1,7 @@
 """Finds a model's MoE layers by the shape of their calls, not from a list of families."""
 
 import inspect
+import re
 from dataclasses import dataclass
 
 from torch import nn
@@ -55,7 +56,8 @@ def _is_experts(module: nn.Module) -> bool:
 
 
 def _stack_of(model: nn.Module, path: str) -> str:
-    """The innermost module above `path` that takes whole sequences, or else the model itself."""
+    """The innermost module above the numbered layers that takes whole sequences, or else the model itself."""
+    path = re.split(r"\.\d+\.", path)[0]
     while path := path.rpartition(".")[0]:
         names = parameter_names(model.get_submodule(path))
         if "attention_mask" in names and ("input_ids" in names or "inputs_embeds" in names):
