@@ -70,7 +70,7 @@ def replayed(step):
 
 
 def export_cost(layers, experts, top_k):
-    """Ours includes the HTTP request. The SDK's stops at encoding, and keeps only 2,000 series of each metric."""
+    """Ours includes the HTTP request. The SDK's stops at encoding, and keeps 2,000 series a metric."""
     counter, run = CpuCounter(layers, experts), Run(0, *routing(layers, experts, top_k, tokens=64))
     stream = Stream(Labels.checked("bench", range(layers), experts, top_k, None), counter)
     exporter = WindowExporter(logs_url(None))

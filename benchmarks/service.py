@@ -20,6 +20,7 @@ CREATE OR REPLACE TABLE moe_expert_trace (
     timestamp DateTime64(3), model LowCardinality(String), layer_idx UInt16, expert_idx UInt16,
     token_count UInt32, gate_score Float32, latency_us Float32, gpu_id UInt16
 ) ENGINE = MergeTree ORDER BY (model, layer_idx, expert_idx, timestamp)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1  -- as durable as ours
 """
 LAST_HOUR = "FROM moe_expert_trace WHERE model = 'bench' AND timestamp > now() - INTERVAL 1 HOUR"
 BY_EXPERT = f"""
@@ -27,8 +28,8 @@ SELECT expert_idx, sum(token_count) AS tokens, avg(latency_us) AS avg_lat, count
 GROUP BY expert_idx ORDER BY tokens DESC LIMIT 20
 """
 HOTTEST = f"""
-SELECT layer_idx, expert_idx, sum(token_count) AS tokens, avgWeighted(gate_score, token_count), avg(latency_us)
-{LAST_HOUR} GROUP BY layer_idx, expert_idx ORDER BY tokens DESC LIMIT 20
+SELECT layer_idx, expert_idx, sum(token_count) AS tokens, avgWeighted(gate_score, token_count),
+avg(latency_us) {LAST_HOUR} GROUP BY layer_idx, expert_idx ORDER BY tokens DESC LIMIT 20
 """
 
 

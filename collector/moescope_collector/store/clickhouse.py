@@ -37,6 +37,7 @@ class Store:
 
     def __init__(self, connect: Callable[..., Client], database: str) -> None:
         self._connect = partial(connect, database=database, show_clickhouse_errors="scrub")
+        self._idle_readers: list[Client] = []
         # Embedded ClickHouse runs only while a client is open.
         with closing(connect(database="default")) as first:
             first.command(sql.query("create_database"), {"database": database})
@@ -73,7 +74,8 @@ class Store:
             raise UserError(f"Cannot open ClickHouse at {place}: {error}") from None
 
     def close(self) -> None:
-        self._writer.close()
+        for client in (self._writer, *self._idle_readers):
+            client.close()
 
     def write(self, windows: Sequence[Window]) -> None:
         """Returns once the windows are on disk. Writing a window again changes nothing."""
@@ -94,11 +96,17 @@ class Store:
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
         statement = statement.rstrip("; \t\r\n")
-        with closing(self._connect(settings=READER_SETTINGS)) as reader:
+        with closing(self._connect(settings=READER_SETTINGS)) as reader:  # new, since a USE would stick
             return reader.raw_query(
                 statement, fmt=None if ENDS_WITH_FORMAT.search(statement) else output_format
             )
 
     def _read(self, query: str, **parameters: object) -> pa.Table:
-        with closing(self._connect(settings=READER_SETTINGS)) as reader:
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = self._connect(settings=READER_SETTINGS)
+        try:
             return reader.query_arrow(sql.query(query), parameters)
+        finally:
+            self._idle_readers.append(reader)

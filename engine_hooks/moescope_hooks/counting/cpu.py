@@ -44,7 +44,7 @@ def _add_picks(
     if not ids.numel():
         return
     gates = _picks(layer_gates, padding).float() if layer_gates else None
-    load = torch.ones((), dtype=torch.int64, device=ids.device).expand_as(ids)
+    load = torch.ones_like(ids)
     # Masking costs more than counting, and healthy steps need none.
     if not (
         _all_between(ids, -1, experts) and (gates is None or _all_between(gates, -GATE_LIMIT, GATE_LIMIT))

@@ -10,6 +10,7 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import DryRunError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from moescope_hooks.adapters.transformers.discovery import find_layout
 
@@ -92,8 +93,9 @@ def load(name: str, say: Callable[[str], None]) -> DemoModel:
 
 def _download(name: str, say: Callable[[str], None]) -> None:
     try:
-        # Top-level files only: some repositories hold further copies of the weights in folders.
-        files = snapshot_download(name, dry_run=True, allow_patterns=FILES, ignore_patterns="*/*")
+        with disable_progress_bars():
+            # Top-level files only: some repositories hold further copies of the weights in folders.
+            files = snapshot_download(name, dry_run=True, allow_patterns=FILES, ignore_patterns="*/*")
     except DryRunError:  # offline: loading will use the cache, or say that it cannot
         return
     if any(file.filename.endswith(".safetensors") for file in files):
