@@ -1,0 +1,49 @@
+"""The examples in the README, docs/ and examples/ run as written."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from models import padded_batch, tiny_model
+from support import ROOT, environment, make_window
+
+
+def blocks(language):
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    return [
+        block
+        for page in pages
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+
+
+def run_example(collector, script):
+    env = environment(collector.data, MOESCOPE_URL=collector.url)
+    subprocess.run([sys.executable, ROOT / "examples" / script], env=env, check=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*max_length")
+@pytest.mark.parametrize("code", blocks("python"), ids=lambda _: "")
+def test_python_blocks_record_routing(collector, name, code, monkeypatch):
+    monkeypatch.setenv("MOESCOPE_URL", collector.url)
+    exec(code.replace("my-model", name), {"hf_model": tiny_model(), "inputs": padded_batch()})
+    assert collector.trace(name)
+
+
+def test_sql_blocks_find_routing(collector, name):
+    collector.send(make_window(name, [[1, 2]]))
+    assert [bool(collector.rows(query.replace("deepseek-v3", name))) for query in blocks("sql")] == [True] * 3
+
+
+def test_the_hand_written_moe_is_counted(collector):
+    run_example(collector, "own_moe.py")
+    assert collector.counts("own-moe", 4, 8).sum(axis=1).tolist() == [100 * 30 * 2] * 4
+
+
+def test_a_window_built_from_the_specification_alone_is_stored(collector):
+    run_example(collector, "send_window.py")
+    rows = collector.trace("by-hand")
+    assert collector.counts("by-hand", 5, 4)[3:].tolist() == [[5, 0, 3, 2], [1, 1, 4, 4]]
+    assert (rows[0]["gate_score"], rows[0]["latency_us"], rows[-1]["latency_us"]) == (0.6, 100, None)
