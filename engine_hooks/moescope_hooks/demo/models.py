@@ -1,5 +1,6 @@
 """The demo's model: one from the Hugging Face hub or a folder, or a tiny random one."""
 
+import gc
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,6 +105,7 @@ def _download(name: str, say: Callable[[str], None]) -> None:
         size = sum(file.file_size or 0 for file in missing)
         say(f"Downloading {name}: {size / 1e9:.2f} GB. Ctrl-C stops it; --tiny needs no download.")
         snapshot_download(name, allow_patterns=[file.filename for file in missing])
+        gc.collect()  # the download's progress bars stay open until they are collected
 
 
 def _cannot_load(name: str, error: Exception) -> DemoError:
