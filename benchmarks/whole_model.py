@@ -5,7 +5,8 @@ import time
 from contextlib import nullcontext
 
 from harness import collector, row, table
-from moescope_hooks import Instrumentation, instrument
+from moescope_hooks import instrument
+from moescope_hooks.adapters.transformers.patches import _Hook
 from moescope_hooks.demo.models import load
 
 ROUNDS = 15
@@ -29,14 +30,14 @@ def generate(hooked):
         return time.perf_counter() - started
 
 
-def timed_guard(*arguments, guard=Instrumentation._guard):
-    """Every hook runs through `_guard`. Timing it resolves a cost that run-to-run noise hides."""
+def timed_hook(*arguments, call=_Hook.__call__):
+    """Timing the hooks themselves resolves a cost that run-to-run noise hides."""
     started = time.perf_counter()
-    guard(*arguments)
+    call(*arguments)
     in_hooks[0] += time.perf_counter() - started
 
 
-Instrumentation._guard = timed_guard
+_Hook.__call__ = timed_hook
 with collector():
     generate(hooked=False)
     pairs = [(generate(hooked=False), generate(hooked=True)) for _ in range(ROUNDS)]

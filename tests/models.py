@@ -70,7 +70,8 @@ class RouterLog:
             handle.remove()
 
     def _note(self, layer, output):
-        _, weights, ids = output
+        # (logits, weights, ids), or the reverse in some versions
+        ids, weights = output[0 if output[2].is_floating_point() else 2], output[1]
         self.choices[layer].append((ids.tolist(), weights.tolist()))
 
     def tally(self, real, layers=LAYERS, experts=EXPERTS):

@@ -2,15 +2,17 @@
 
 import atexit
 import functools
+import itertools
 import logging
-import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Concatenate, ParamSpec, Self, SupportsIndex
+from numbers import Integral
+from typing import Concatenate, ParamSpec, Self
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from moescope_hooks.counting.counter import END, START, Counter
 from moescope_hooks.counting.cpu import CpuCounter
@@ -22,6 +24,7 @@ from moescope_hooks.delivery.stream import Labels, Stream
 logger = logging.getLogger("moescope")
 
 CLOSE_TIMEOUT_S = 15.0
+MAX_WINDOW_S = 86_400
 CPU = torch.device("cpu")
 
 Arguments = ParamSpec("Arguments")
@@ -40,10 +43,6 @@ def _guarded(
             recorder.fail(error)
 
     return guarded
-
-
-class _PerThread(threading.local):
-    step: Step | None = None
 
 
 class Recorder:
@@ -78,14 +77,14 @@ class Recorder:
         gpu_id: int | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        if not 0 < window_s < math.inf:
-            raise ValueError(f"window_s must be a positive number of seconds, not {window_s}")
-        layer_ids = range(layers) if isinstance(layers, SupportsIndex) else layers
+        if not 0 < window_s <= MAX_WINDOW_S:
+            raise ValueError(f"window_s must be above 0 and at most {MAX_WINDOW_S} seconds, not {window_s}")
+        layer_ids = range(layers) if isinstance(layers, int | Integral) else layers
         self._labels = Labels.checked(model, layer_ids, experts, top_k, gpu_id)
         self._rows = {layer: row for row, layer in enumerate(self._labels.layer_ids)}
         self._top_k = top_k
         self._url = logs_url(endpoint)
-        self._window_s = window_s
+        self._window_s = float(window_s)
         self._recording = True
         self.fault: Exception | None = None
         self._start_afresh()
@@ -93,7 +92,8 @@ class Recorder:
         self._default_device = CPU if device is None else torch.empty(0, device=device).device
         if device is not None:
             self._counter_on(self._default_device)
-        _open_recorders.add(self)
+        self._key = next(_keys)
+        _open_recorders[self._key] = self
 
     @_guarded
     def record(self, layer: int, expert_ids: torch.Tensor, gate_weights: torch.Tensor | None = None) -> None:
@@ -102,10 +102,14 @@ class Recorder:
         Ids outside `[0, experts)` are not counted. Inside a step, GPU tensors are read when the step ends
         and must keep their values until then. Outside one, the layer is folded at once.
         """
+        if is_dynamo_compiling():
+            gate_weights = None if gate_weights is None else gate_weights.detach()
+            _record_compiled(self._key, layer, expert_ids, gate_weights, self._padding)
+            return
         if not self._recording:
             return
-        if (step := self._thread.step) is None:
-            with self.step():
+        if (step := self._step) is None:
+            with self.step(padding=self._padding):
                 self.record(layer, expert_ids, gate_weights)
             return
         if not isinstance(expert_ids, torch.Tensor):  # a list or a NumPy array
@@ -125,7 +129,8 @@ class Recorder:
 
         `padding` is bool `[tokens]` or `[batch, sequence]`, true for the tokens to leave out.
         """
-        outer = self._thread.step
+        outer = self._step, self._padding
+        self._thread.step = None
         self.begin_step(padding)
         completed = False
         try:
@@ -133,7 +138,7 @@ class Recorder:
             completed = True
         finally:
             self.end_step(completed=completed)
-            self._thread.step = outer
+            self._thread.step, self._thread.padding = outer
 
     @contextmanager
     def timed(self, layer: int) -> Iterator[None]:
@@ -145,7 +150,7 @@ class Recorder:
     def close(self, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
         """Stops recording and delivers what is left, waiting at most `timeout_s`. It also runs at exit."""
         self._recording = False
-        _open_recorders.discard(self)
+        _open_recorders.pop(self._key, None)
         self._sender.close(timeout_s)
 
     def __enter__(self) -> Self:
@@ -158,18 +163,21 @@ class Recorder:
 
     @_guarded
     def begin_step(self, padding: torch.Tensor | None = None) -> None:
-        self._thread.step = None
-        if self._recording:
+        if self._step is not None:  # it was interrupted
+            self.end_step(completed=False)
+        if padding is not None and not isinstance(padding, torch.Tensor):
+            padding = torch.as_tensor(padding, device=CPU)
+        self._thread.padding = padding
+        if not is_dynamo_compiling() and self._recording:
             capturing = any(counter.is_capturing() for counter in self._counters.values())
             self._thread.step = Step(padding, self._top_k, capturing)
 
     @_guarded
     def end_step(self, *, completed: bool = True) -> None:
-        step, self._thread.step = self._thread.step, None
+        step, self._thread.step, self._thread.padding = self._step, None, None
         if step is not None:
-            if step.runs:
-                self._labels.top_k = step.runs[0][1].ids[0].shape[1]
-            step.finish(count=completed and self._recording)
+            # Compiled code opens no step, but may have to end one that eager code opened.
+            (torch.compiler.disable(self._finish) if is_dynamo_compiling() else self._finish)(step, completed)
 
     def start_timer(self, layer: int) -> None:
         self._stamp(layer, START)
@@ -192,14 +200,27 @@ class Recorder:
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._thread = _PerThread()
+        self._thread = threading.local()  # not a subclass: torch.compile loses writes to those
         self._counters: dict[torch.device, Counter] = {}
         self._layer_counters: dict[int, Counter] = {}  # where each layer last ran
         self._sender = Sender(self._url, self._window_s, self.fail)
 
+    @property
+    def _step(self) -> Step | None:
+        return getattr(self._thread, "step", None)
+
+    @property
+    def _padding(self) -> torch.Tensor | None:
+        return getattr(self._thread, "padding", None)
+
+    def _finish(self, step: Step, completed: bool) -> None:
+        if step.runs:
+            self._labels.top_k = step.runs[0][1].ids[0].shape[1]
+        step.finish(count=completed and self._recording)
+
     @_guarded
     def _stamp(self, layer: int, edge: int) -> None:
-        if self._recording and (step := self._thread.step) is not None:
+        if not is_dynamo_compiling() and self._recording and (step := self._step) is not None:
             counter = self._layer_counters.get(layer) or self._counter_on(self._default_device)
             step.stamp(counter, self._row(layer), edge)
 
@@ -229,18 +250,33 @@ def _new_counter(layers: int, experts: int, device: torch.device) -> Counter:
     raise ValueError(f"only CPUs and NVIDIA GPUs are supported, not this {device.type} device")
 
 
-_open_recorders: set[Recorder] = set()
+_open_recorders: dict[int, Recorder] = {}
+_keys = itertools.count()
+
+
+@torch.library.custom_op("moescope::record", mutates_args=())
+def _record_compiled(
+    key: int, layer: int, ids: torch.Tensor, gates: torch.Tensor | None, padding: torch.Tensor | None
+) -> None:
+    """Opaque to torch.compile. Compiled code reuses its buffers, so each layer is folded at once."""
+    if recorder := _open_recorders.get(key):
+        with recorder.step(padding=padding):
+            recorder.record(layer, ids, gates)
+
+
+_record_compiled.register_fake(lambda *_: None)
+torch.fx.node.has_side_effect(torch.ops.moescope.record.default)  # or it is removed as dead code
 
 
 @atexit.register
 def _close_all() -> None:
-    for recorder in list(_open_recorders):
+    for recorder in list(_open_recorders.values()):
         recorder.close()
 
 
 def _restart_in_child() -> None:
     """A forked child has no sender thread, and its parent still reports what was counted before."""
-    for recorder in _open_recorders:
+    for recorder in _open_recorders.values():
         recorder._start_afresh()
 
 

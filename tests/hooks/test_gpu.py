@@ -70,7 +70,7 @@ def test_replays_of_graphs_in_one_pool_are_counted_exactly(collector, name, reco
 def test_a_step_never_waits_for_the_gpu(recorder):
     warm_up(recorder)
     inputs = new_inputs(32)
-    forward(recorder, *inputs)  # compiles the fold for untimed steps
+    forward(recorder, *inputs)
     torch.cuda._sleep(4 * 10**9)  # about two seconds
     forward(recorder, *inputs)
     assert not torch.cuda.current_stream().query()
@@ -79,10 +79,9 @@ def test_a_step_never_waits_for_the_gpu(recorder):
 
 def test_a_layers_time_agrees_with_cuda_events(collector, name, recorder):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    warm_up(recorder)
     with recorder.step():
         recorder.record(0, torch.zeros((1, 1), dtype=torch.int64, device="cuda"))
-        with recorder.timed(0):  # compiles the stamp; the later stamps replace these
-            torch.cuda._sleep(1)
         with recorder.timed(0):
             start.record()
             torch.cuda._sleep(10**8)

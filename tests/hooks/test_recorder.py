@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -32,6 +33,8 @@ def stored(collector, name, recorder):
 
 
 def test_counts_gates_and_time_reach_sql(collector, name, recorder, device):
+    with recorder.step(), recorder.timed(0):  # a GPU's first step is never timed
+        recorder.record(0, PICKS[:0].to(device))
     started = time.perf_counter()
     with recorder.step():
         recorder.record(1, PICKS.to(device), GATES.to(device))
@@ -178,6 +181,16 @@ def test_misuse_is_reported_once_and_never_raised(recorder, stored, messages, ar
 def test_bad_options_raise_at_once(options, cause):
     with pytest.raises(ValueError, match=cause):
         Recorder(**{"model": "m", "layers": 2, "experts": 4} | options)
+
+
+def test_numpy_values_serve_as_well_as_pythons(collector, name):
+    options = {"layers": np.array([0, 1]), "experts": np.int16(4), "top_k": np.int8(2), "gpu_id": np.int64(1)}
+    with (
+        Recorder(model=name, endpoint=collector.url, window_s=np.float32(0.5), **options) as recorder,
+        recorder.step(padding=np.array([True, False])),
+    ):
+        recorder.record(np.int64(1), PICKS.numpy(), GATES.numpy())
+    assert collector.counts(name, 2, 4).tolist() == [[0, 0, 0, 0], [0, 1, 1, 0]]
 
 
 def test_layer_indices_and_gpu_id_are_kept(collector, name):

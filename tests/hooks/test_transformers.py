@@ -1,11 +1,24 @@
 """`instrument()` on tiny random models, into a real collector."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from models import EXPERTS, FAMILIES, LAYERS, TOP_K, RouterLog, padded_batch, real_inputs, tiny_model
+from models import (
+    EXPERTS,
+    FAMILIES,
+    LAYERS,
+    TOP_K,
+    VOCABULARY,
+    RouterLog,
+    padded_batch,
+    real_inputs,
+    tiny_model,
+)
 from moescope_hooks import UnsupportedModelError, instrument
 
 GREEDY = {"max_new_tokens": 6, "do_sample": False}
@@ -75,7 +88,7 @@ def test_a_padded_batch_counts_as_its_rows_alone(hooked, stored):
 def test_other_ways_to_generate(options, tokens, hooked, stored):
     model = tiny_model()
     with hooked(model):
-        model.generate(**padded_batch(), **GREEDY, **options)
+        model.generate(**padded_batch(), **GREEDY, **options, eos_token_id=[VOCABULARY])
     assert stored().sum(axis=1).tolist() == [tokens * TOP_K] * LAYERS
 
 
@@ -99,16 +112,23 @@ def test_every_way_to_call_the_model_leaves_padding_out(call, hooked, stored):
     np.testing.assert_array_equal(stored(), log.tally(mask.bool())[0])
 
 
-def test_a_compiled_model_is_counted_exactly(hooked, stored):
+def test_a_finished_generation_leaves_later_passes_alone(hooked, stored):
     model, batch = tiny_model(), padded_batch()
-    model.set_experts_implementation("batched_mm")  # the default does not compile in float32
-    with torch.no_grad(), RouterLog(model).listening() as log:
-        model(**batch)
-    with torch.no_grad(), hooked(model):
-        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-        for _ in range(2):
-            compiled(**batch)
-    np.testing.assert_array_equal(stored(), 2 * log.tally(batch["attention_mask"].bool())[0])
+    with hooked(model):
+        model.generate(**batch, max_new_tokens=1, eos_token_id=[5])
+        model(**model.prepare_inputs_for_generation(**batch))
+    assert stored().sum(axis=1).tolist() == [2 * 15 * TOP_K] * LAYERS
+
+
+def test_a_copy_of_a_hooked_model_is_a_model_of_its_own(hooked, stored):
+    model, batch = tiny_model(), padded_batch()
+    with hooked(model):
+        copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+        expected = model.generate(**batch, **GREEDY)
+        for each in copies:
+            assert torch.equal(each.generate(**batch, **GREEDY), expected)
+            assert each.prepare_inputs_for_generation.__self__ is each
+    assert stored().sum(axis=1).tolist() == [(15 + 3 * 5) * TOP_K] * LAYERS
 
 
 @pytest.mark.filterwarnings("ignore:.*gradient_checkpointing_enable:FutureWarning")
@@ -141,12 +161,13 @@ def test_on_off_and_on_again(hooked, stored):
         "counting.cpu.CpuClock.stamp",
         "counting.step.Step.add",
         "adapters.transformers.padding.PaddingFinder.find",
-        "adapters.transformers.padding._watching",
+        "adapters.transformers.padding._remembering",
         "delivery.stream.Stream.cut",
     ],
 )
 def test_a_fault_in_telemetry_never_reaches_the_model(part, hooked, messages, monkeypatch):
     model, batch = tiny_model(), padded_batch()
+    model.generation_config.eos_token_id = 5
     unhooked = model.generate(**batch, **GREEDY)
     monkeypatch.setattr(f"moescope_hooks.{part}", lambda *_, **__: 1 / 0)
     with hooked(model):
@@ -174,7 +195,20 @@ def test_experts_that_are_bypassed_are_reported_not_shown_as_idle(hooked, messag
     assert "without calling its experts" in message
 
 
+def test_continuous_batching_is_reported_not_miscounted(hooked, stored):
+    model = tiny_model()
+    config = transformers.GenerationConfig(max_new_tokens=2, do_sample=False, eos_token_id=-1)
+    batching = transformers.ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=16)
+    with hooked(model) as hooks:
+        outputs = model.generate_batch([[5, 6, 7]], config, batching, progress_bar=False)
+    assert [len(output.generated_tokens) for output in outputs.values()] == [2]
+    assert "generate_batch() is not supported" in str(hooks.recorder.fault)
+    assert not stored().any()
+
+
 def test_picks_of_identity_experts_are_not_load(hooked, collector, name):
+    if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
+        pytest.skip("LongCat has no standard experts module in this transformers")
     sizes = {"num_layers": 2, "n_routed_experts": EXPERTS, "zero_expert_num": 8, "moe_topk": TOP_K}
     model = tiny_model(
         "longcat_flash", **sizes, ffn_hidden_size=16, expert_ffn_hidden_size=16, num_hidden_layers=4

@@ -41,6 +41,7 @@ class Labels:
             raise TypeError(
                 f"model must be the name to store the routing under, not a {type(model).__name__}"
             )
+        experts = operator.index(experts)
         check_shape(1, len(layer_ids), experts)
         layer_ids = [operator.index(layer) for layer in layer_ids]
         for layer in layer_ids:
@@ -49,7 +50,7 @@ class Labels:
             raise ValueError(f"layers holds a layer twice: {layer_ids}")
         if top_k is not None:
             check_range("top_k", top_k, 1, experts)
-        labels = cls(model, layer_ids, operator.index(experts), operator.index(top_k or 0), gpu_id)
+        labels = cls(model, layer_ids, experts, operator.index(top_k or 0), gpu_id)
         labels.new_source(device_index=0)
         return labels
 

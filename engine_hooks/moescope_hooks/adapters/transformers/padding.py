@@ -2,38 +2,34 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-
-class _Generation(threading.local):
-    """What `generate()` knows and does not pass to the model."""
-
-    mask: torch.Tensor | None = None  # [batch, past + sequence], before it is made 4D for a static cache
-    finished: torch.Tensor | None = None  # bool [batch], as of the last token
-    step_is_due: bool = False
+from moescope_hooks.adapters.transformers.patches import Patches
 
 
 class PaddingFinder:
     """Padding is what the attention mask hides, and the filler that `generate()` feeds to finished rows."""
 
-    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
-        self._generation = _Generation()
-        self._on_fault = on_fault
+    def __init__(self) -> None:
+        # `criteria`: a weak reference to the stopping criteria of the `generate()` under way.
+        # `next_step`: its 2D mask and finished rows, which it knows and does not pass to the model.
+        self._thread = threading.local()
 
     def find(self, inputs: Mapping[str, Any]) -> torch.Tensor | None:
         """Bool `[batch, sequence]` for a call of the layer stack with these arguments; None if none is."""
-        generation = self._generation
+        if "write_index" in inputs:
+            raise ValueError("generate_batch() is not supported: it runs dummy tokens that no mask marks")
         mask, finished = inputs.get("attention_mask"), None
-        if generation.step_is_due:
-            generation.step_is_due = False
-            finished = generation.finished
-            if not (isinstance(mask, torch.Tensor) and mask.ndim == 2):
-                mask = generation.mask
+        if (next_step := getattr(self._thread, "next_step", None)) is not None:
+            self._thread.next_step = None
+            mask_2d, finished = next_step
+            if not (isinstance(mask, torch.Tensor) and mask.ndim == 2):  # as with a static cache
+                mask = mask_2d
         if isinstance(mask, Mapping):  # one mask per kind of attention; all hide the same padding
             mask = next((each for each in mask.values() if each is not None), None)
 
@@ -42,68 +38,47 @@ class PaddingFinder:
             return None
         batch, length = tokens.shape[:2]
         padding = None if mask is None else _hidden_by(mask, length).expand(batch, length)
-        # Beam search judges candidates, not rows, and assisted decoding has one row, which ends the call.
-        if finished is not None and len(finished) == batch > 1:
+        # Beam search judges candidates, not rows. Assisted decoding judges its one row's draft tokens.
+        if finished is not None and len(finished) == batch and (batch > 1 or length == 1):
             filler = finished.to(tokens.device)[:, None].expand(batch, length)
             padding = filler if padding is None else padding | filler.to(padding.device)
         return padding
 
-    def watch_generate(self, model: nn.Module, undo: ExitStack) -> None:
-        """Listens in on two steps of `generate()`, and changes neither."""
+    def watch_generate(self, model: nn.Module, patches: Patches) -> None:
+        """Listens in on two steps of `generate()`, and changes the outcome of neither."""
         if hasattr(model, "_get_stopping_criteria"):
-            _wrap(model, "_get_stopping_criteria", self._get_stopping_criteria, undo)
-            _wrap(model, "prepare_inputs_for_generation", self._prepare_inputs, undo)
+            patches.listen(model, "_get_stopping_criteria", self._watch_criteria)
+            patches.listen(model, "prepare_inputs_for_generation", self._note_next_step)
 
-    def _prepare_inputs(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        inputs = original(*args, **kwargs)
-        self._generation.mask = kwargs.get("attention_mask")
-        self._generation.step_is_due = True
-        return inputs
-
-    def _get_stopping_criteria(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        criteria = original(*args, **kwargs)
-        self._generation.finished = None
-        try:
-            criteria_list: type = type(criteria)
-            watched = _watching(criteria_list)(criteria)
-            watched.report = self._note_finished
-        except Exception as error:
-            self._on_fault(error)
-            return criteria
+    def _watch_criteria(self, criteria: Any, _: dict[str, Any]) -> Any:
+        if not any(hasattr(each, "eos_token_id") for each in criteria):
+            return criteria  # rows then go on with real tokens, not filler
+        criteria_list: type = type(criteria)
+        watched = _remembering(criteria_list)(criteria)
+        self._thread.criteria = weakref.ref(watched)
         return watched
 
-    def _note_finished(self, done: torch.Tensor) -> None:
-        try:
-            before = self._generation.finished
-            self._generation.finished = done if before is None else before | done
-        except Exception as error:
-            self._on_fault(error)
+    def _note_next_step(self, inputs: Any, options: dict[str, Any]) -> Any:
+        criteria = getattr(self._thread, "criteria", lambda: None)()
+        finished = None
+        if criteria is not None and (verdict := criteria.verdict) is not None:
+            # A row stays finished, whatever its filler looks like. A lone row's draft may be rejected.
+            stays = criteria.finished is not None and len(verdict) > 1
+            criteria.finished = finished = criteria.finished | verdict if stays else verdict
+        self._thread.next_step = (options.get("attention_mask"), finished)
+        return inputs
 
 
 @functools.cache
-def _watching(criteria_list: type) -> Any:
-    """A subclass of transformers' `StoppingCriteriaList` that reports each verdict."""
+def _remembering(criteria_list: type) -> Any:
+    """A subclass of transformers' `StoppingCriteriaList` that keeps its last verdict, bool `[batch]`."""
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        done = criteria_list.__call__(self, *args, **kwargs)
-        self.report(done)
-        return done
+        self.verdict = criteria_list.__call__(self, *args, **kwargs)
+        return self.verdict
 
-    return type(criteria_list.__name__, (criteria_list,), {"__call__": call})
-
-
-def _wrap(model: nn.Module, name: str, wrapper: Callable[..., Any], undo: ExitStack) -> None:
-    original = getattr(model, name)
-    if name in vars(model):
-        undo.callback(setattr, model, name, original)
-    else:
-        undo.callback(vars(model).pop, name, None)
-
-    @functools.wraps(original)  # generate() inspects the signature
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(model, name, wrapped)
+    members = {"__call__": call, "verdict": None, "finished": None}
+    return type(criteria_list.__name__, (criteria_list,), members)
 
 
 def _hidden_by(mask: Any, length: int) -> torch.Tensor:

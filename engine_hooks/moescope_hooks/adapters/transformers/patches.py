@@ -1,0 +1,82 @@
+"""Changes to a model that can be undone, and that a copy of the model does not inherit."""
+
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import nn
+
+from moescope_hooks.adapters.transformers.discovery import parameter_names
+
+
+class Patches:
+    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+        self._on_fault = on_fault
+        self._undo = ExitStack()
+
+    def hook(
+        self, module: nn.Module, before: Callable[[dict[str, Any]], None], after: Callable[[Any], None]
+    ) -> None:
+        """`before` gets the call's arguments by name; `after` gets its output, or None if it raised."""
+        names = parameter_names(module)
+
+        def pre_hook(args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+            before(dict(zip(names, args, strict=False)) | (kwargs or {}))
+
+        pre, post = _Hook(pre_hook, self._on_fault), _Hook(lambda _, output: after(output), self._on_fault)
+        self._undo.enter_context(module.register_forward_pre_hook(pre, with_kwargs=True))
+        self._undo.enter_context(module.register_forward_hook(post, always_call=True))
+
+    def listen(self, model: nn.Module, method: str, listener: Callable[[Any, dict[str, Any]], Any]) -> None:
+        """`listener` gets the method's result and keyword arguments, and returns the result to use."""
+        if method in vars(model):
+            self._undo.callback(setattr, model, method, getattr(model, method))
+        else:
+            self._undo.callback(vars(model).pop, method, None)
+        setattr(model, method, _Method(model, method, listener, self._on_fault))
+
+    def undo(self) -> None:
+        self._undo.close()
+
+
+class _Hook:
+    def __init__(self, hook: Callable[..., None] | None, on_fault: Callable[[Exception], None]) -> None:
+        self._hook = hook
+        self._on_fault = on_fault
+
+    def __call__(self, _: nn.Module, *arguments: Any) -> None:
+        try:
+            if self._hook is not None:
+                self._hook(*arguments)
+        except Exception as error:
+            self._on_fault(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hook, (None, None)  # in a copy of the model, the hook does nothing
+
+
+class _Method:
+    def __init__(
+        self,
+        model: nn.Module,
+        name: str,
+        listener: Callable[[Any, dict[str, Any]], Any],
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self._original = getattr(model, name)
+        functools.update_wrapper(self, self._original, updated=())  # generate() inspects the signature
+        self._place = (model, name)
+        self._listener = listener
+        self._on_fault = on_fault
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._original(*args, **kwargs)
+        try:
+            return self._listener(result, kwargs)
+        except Exception as error:
+            self._on_fault(error)
+            return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, self._place  # a copy of the model gets its own method

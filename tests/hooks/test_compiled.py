@@ -1,0 +1,79 @@
+"""Under torch.compile the hooks neither break the model nor miss a token."""
+
+import pytest
+import torch
+import transformers
+
+from models import EXPERTS, TOP_K, padded_batch, tiny_model
+from moescope_hooks import Recorder, instrument
+
+
+@pytest.fixture
+def model():
+    torch.compiler.reset()
+    model = tiny_model(num_hidden_layers=2)
+    model.set_experts_implementation("batched_mm")  # the default does not compile in float32
+    with torch.no_grad():
+        yield model
+
+
+@pytest.fixture
+def tokens(collector, name):
+    return lambda: (collector.counts(name, 2, EXPERTS).sum(axis=1) / TOP_K).tolist()
+
+
+def whole(model):
+    return torch.compile(model, fullgraph=True, backend="aot_eager")
+
+
+def with_a_graph_break(model):
+    attention = model.model.layers[0].self_attn
+    attention.forward = torch.compiler.disable(attention.forward)
+    return torch.compile(model, backend="eager")
+
+
+def layer_by_layer(model):
+    for layer in model.model.layers:
+        layer.compile(backend="eager")
+    return model
+
+
+@pytest.mark.parametrize("compiler", [whole, with_a_graph_break, layer_by_layer])
+def test_a_model_that_was_compiled_and_run_before_it_was_hooked(compiler, model, collector, name, tokens):
+    compiled, batch = compiler(model), padded_batch()
+    unhooked = compiled(**batch).logits
+    with instrument(model, model=name, endpoint=collector.url):
+        for _ in range(2):
+            assert torch.equal(compiled(**batch).logits, unhooked)
+    assert tokens() == [2 * 15] * 2
+
+
+def test_generation_that_compiles_itself(model, collector, name, tokens):
+    config = transformers.CompileConfig(backend="eager", mode=None, fullgraph=True)
+    config._compile_all_devices = True  # as it does unasked on a GPU
+    batch = padded_batch()
+    with instrument(model, model=name, endpoint=collector.url):
+        model.generate(**batch, max_new_tokens=4, cache_implementation="static", compile_config=config)
+        model(**batch)
+    assert tokens() == [15 + 3 * 3 + 15] * 2
+
+
+@pytest.mark.parametrize("step_is_compiled", [False, True])
+def test_a_recorder_inside_compiled_code(step_is_compiled, collector, name, tokens):
+    def layers(scores):
+        for layer in range(2):
+            gates, ids = scores.topk(TOP_K)
+            with recorder.timed(layer):
+                recorder.record(layer, ids, gates)
+        return scores + 1
+
+    def step(scores, run=layers):
+        with recorder.step(padding=torch.arange(5) < 2):
+            return run(scores)
+
+    compiled = torch.compile(step if step_is_compiled else layers, fullgraph=True, backend="aot_eager")
+    with Recorder(model=name, layers=2, experts=EXPERTS, endpoint=collector.url) as recorder:
+        for _ in range(3):
+            scores = torch.rand(5, EXPERTS)
+            compiled(scores) if step_is_compiled else step(scores, compiled)
+    assert tokens() == [3 * 3] * 2
