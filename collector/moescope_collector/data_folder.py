@@ -1,9 +1,11 @@
 """The data folder: embedded ClickHouse's files, the tokens, and the address of the collector using it."""
 
+import fcntl
 import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from moescope_collector.errors import UserError
 
@@ -14,27 +16,48 @@ class DataFolder:
         self.clickhouse = path / "clickhouse"
         self.owner_token = path / "token"
         self.ingest_token = path / "ingest-token"
-        self.url = path / "url"
+        self._url = path / "url"
 
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Creates the folder and keeps other collectors out. The lock cannot outlive the process."""
-        from filelock import FileLock, Timeout  # slow to import, and the query commands do not need it
-
-        with ExitStack() as stack:
-            try:
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                stack.enter_context(FileLock(self.path / "lock", timeout=0))
-            except Timeout:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = (self.path / "lock").open("a")
+        except OSError as error:
+            raise UserError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from None
+        with lock:
+            if not _try_lock(lock, fcntl.LOCK_EX):
                 raise UserError(
                     f"The data folder {self.path} is already in use by the collector at "
-                    f"{read(self.url) or 'an address not yet known'}. "
+                    f"{self.collector_url() or 'an address not yet known'}. "
                     "Use that one, stop it, or set MOESCOPE_DATA to another folder."
-                ) from None
-            except OSError as error:
-                raise UserError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from None
-            stack.callback(self.url.unlink, missing_ok=True)
+                )
             yield
+
+    @contextmanager
+    def announce(self, url: str) -> Iterator[None]:
+        """The address counts only while its file is locked, so a killed collector leaves no false one."""
+        with self._url.open("w", encoding="utf-8") as file:
+            print(url, file=file, flush=True)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def collector_url(self) -> str | None:
+        """The address of the collector that is using the folder now, if any."""
+        if url := read(self._url):
+            with self._url.open("rb") as file:
+                if not _try_lock(file, fcntl.LOCK_SH):
+                    return url
+        return None
+
+
+def _try_lock(file: IO[Any], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def read(file: Path) -> str | None:

@@ -9,6 +9,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from moescope_collector.errors import UserError
 from moescope_schema.addresses import checked_url
 
+CLICKHOUSE_EXAMPLE = "http://user:password@host:8123/database"
+
 
 def _checked_token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
@@ -17,15 +19,29 @@ def _checked_token(token: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _checked_server(url: SecretStr) -> SecretStr:
+    checked = checked_url(url.get_secret_value(), CLICKHOUSE_EXAMPLE)
+    if "?" in url.get_secret_value():
+        raise ValueError(f"the address must look like {CLICKHOUSE_EXAMPLE}, with no query")
+    return SecretStr(checked)
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except RuntimeError as error:  # the home of an unknown user
+        raise ValueError(error) from None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MOESCOPE_", env_ignore_empty=True)
 
     url: Annotated[str, AfterValidator(checked_url)] | None = None
-    data: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+    data: Annotated[Path, AfterValidator(_absolute)] = Field(
         default=Path("~/.moescope"), validate_default=True
     )
     token: Annotated[SecretStr, AfterValidator(_checked_token)] | None = None
-    clickhouse_url: SecretStr | None = None
+    clickhouse_url: Annotated[SecretStr, AfterValidator(_checked_server)] | None = None
 
 
 def load_settings() -> Settings:

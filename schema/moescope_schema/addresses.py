@@ -1,5 +1,6 @@
-"""Where a collector is found."""
+"""Where a service is found, and why it was not."""
 
+from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -9,18 +10,20 @@ DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 LOGS_PATH = "/v1/logs"
 
 
-def checked_url(url: str) -> str:
-    """The URL without a trailing slash. Raises ValueError unless it is an HTTP one."""
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"the collector's address must look like {DEFAULT_URL}, not {redacted(url)!r}")
-    return parts.geturl().rstrip("/")
+def checked_url(url: str, example: str = DEFAULT_URL) -> str:
+    """The URL without its query or trailing slash. The error never quotes it, as it may hold a password."""
+    with suppress(ValueError):
+        parts = urlsplit(url.strip())
+        has_cut_password = "@" in parts.path + parts.query + parts.fragment
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not has_cut_password:
+            return parts._replace(query="", fragment="").geturl().rstrip("/")
+    raise ValueError(f"the address must look like {example}, with any password percent-encoded")
 
 
 def redacted(url: str) -> str:
-    """The URL without a user name, password or query, fit for a log."""
+    """The URL without a user name or password, fit for a log."""
     parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
 def is_loopback(host: str | None) -> bool:
@@ -28,3 +31,10 @@ def is_loopback(host: str | None) -> bool:
         return ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def root_cause(error: BaseException) -> str:
+    """Such as "Connection refused", from under the layers that an HTTP client wraps it in."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

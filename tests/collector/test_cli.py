@@ -3,10 +3,12 @@
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import Collector, free_port, moescope, only_message
+from moescope_collector.data_folder import DataFolder
+from support import Collector, free_port, make_window, moescope, only_message, wait_until
 
 
 @pytest.mark.parametrize(
@@ -15,7 +17,8 @@ from support import Collector, free_port, moescope, only_message
         (["SELECT 1 AS a"], "   ┌─a─┐\n1. │ 1 │\n   └───┘\n"),
         (["SELECT 1 AS a;\n", "--format", "JSONEachRow"], '{"a":1}\n'),
         (["SELECT '100%s {x}' AS a -- note", "--format", "CSVWithNames"], '"a"\n"100%s {x}"\n'),
-        (["SELECT 1 AS a format TSV"], "1\n"),
+        (["SELECT 1 AS a format TSV -- note"], "1\n"),
+        (["SELECT 1 AS a -- any format here", "--format", "JSONEachRow"], '{"a":1}\n'),
         (["SELECT 1 AS format ORDER BY format DESC", "--format", "JSONEachRow"], '{"format":1}\n'),
     ],
 )
@@ -27,13 +30,14 @@ def test_sql_prints_the_format_asked_for(collector, arguments, output):
     ("arguments", "settings", "cause"),
     [
         (["sql", "SELEKT 1"], {}, "SYNTAX_ERROR"),
+        (["sql", " ;"], {}, "statement is empty"),
         (["sql", "SELECT * FROM nowhere"], {}, "UNKNOWN_TABLE"),
         (["sql", "DROP TABLE layer_windows"], {}, "READONLY"),
         (["sql", "SELECT 1 SETTINGS readonly = 0"], {}, "READONLY"),
         (["sql", "SELECT 1", "--format", "Prose"], {}, "UNKNOWN_FORMAT"),
         (["sql", "SELECT 1"], {"MOESCOPE_TOKEN": "wrong"}, "needs a token"),
         (["hot", "--last", "soon"], {}, "--last must be a length of time"),
-        (["hot"], {"MOESCOPE_URL": "localhost:4318"}, "MOESCOPE_URL: the collector's address must look like"),
+        (["hot"], {"MOESCOPE_URL": "localhost:4318"}, "MOESCOPE_URL: the address must look like"),
     ],
 )
 def test_a_mistake_gets_one_message(collector, arguments, settings, cause):
@@ -65,14 +69,52 @@ def test_a_path_that_chdb_would_misread_gets_one_message(tmp_path):
     assert "a path with a '?'" in only_message(moescope(tmp_path / "a?b", "serve", "--port", "0"))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_serve_stops_cleanly(tmp_path, stop):
     with Collector(tmp_path / "it's a folder & more") as collector:
         assert "No routing was recorded" in collector.run("hot").stdout
         collector.process.send_signal(stop)
         assert collector.process.wait(30) == 0
     assert [path.name for path in tmp_path.iterdir()] == [collector.data.name]
-    assert not (collector.data / "url").exists()
+
+
+def test_serve_does_not_wait_for_a_slow_query(tmp_path):
+    endless = "SELECT count() FROM system.numbers WHERE sipHash64(number) = 1"
+    with Collector(tmp_path) as collector, ThreadPoolExecutor() as pool:
+        query = pool.submit(collector.run, "sql", endless)
+        wait_until(lambda: len(collector.rows("SELECT query FROM system.processes")) > 1)
+        collector.process.terminate()
+        assert "cancelled" in only_message(query.result())
+        assert collector.process.wait(30) == 0
+
+
+def test_a_killed_collector_leaves_no_address_behind(tmp_path):
+    with Collector(tmp_path) as collector:
+        assert DataFolder(tmp_path).collector_url() == collector.url
+        collector.process.kill()
+    assert DataFolder(tmp_path).collector_url() is None
+
+
+def test_sql_is_in_utc_wherever_the_collector_runs(tmp_path):
+    with Collector(tmp_path, TZ="Asia/Tokyo") as collector:
+        collector.send(make_window("m", [[1]]))
+        assert collector.rows(
+            "SELECT 1 FROM moe_expert_trace WHERE timestamp > toString(now() - INTERVAL 1 HOUR)"
+        )
+
+
+def test_the_ingest_token_cannot_become_the_owners(tmp_path):
+    (tmp_path / "ingest-token").write_text("for-engines")
+    result = moescope(tmp_path, "serve", "--port", "0", MOESCOPE_TOKEN="for-engines")
+    assert "is the ingest token" in only_message(result)
+
+
+@pytest.mark.parametrize("variable", ["MOESCOPE_URL", "MOESCOPE_CLICKHOUSE_URL"])
+@pytest.mark.parametrize("start", ["me:Sec@", "http://me:Sec/ret@", "http://me:1#Sec@", "http://me:[Sec]@"])
+def test_a_malformed_address_is_refused_without_its_password(tmp_path, variable, start):
+    message = only_message(moescope(tmp_path, "hot", **{variable: f"{start}127.0.0.1:1"}))
+    assert f"{variable}: the address must look like" in message
+    assert "Sec" not in message
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,8 @@ def test_a_window_that_is_not_stored_is_not_acknowledged(open_store):
 
 
 def test_an_unreachable_server_is_named_without_its_password(tmp_path):
-    with pytest.raises(UserError, match=r"Cannot open ClickHouse at http://127\.0\.0\.1") as error:
+    with pytest.raises(
+        UserError, match=r"Cannot open ClickHouse at http://127\.0\.0\.1.*Connection refused"
+    ) as error:
         Store.open(f"http://user:secret@127.0.0.1:{free_port()}", tmp_path)
     assert "secret" not in str(error.value)

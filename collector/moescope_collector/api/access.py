@@ -53,6 +53,6 @@ def _require(request: Request, file_name: str, *accepted: str, from_browser: boo
         raise HTTPException(
             HTTPStatus.UNAUTHORIZED,
             f"This needs a token: set MOESCOPE_TOKEN to the content of the file `{file_name}` "
-            "in the collector's data folder.",
+            "in the collector's data folder, or to the MOESCOPE_TOKEN that the collector was started with.",
             headers={"WWW-Authenticate": 'Basic realm="moescope"' if from_browser else "Bearer"},
         )

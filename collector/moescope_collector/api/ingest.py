@@ -11,7 +11,7 @@ from google.rpc.status_pb2 import Status
 
 from moescope_collector.api.access import Access
 from moescope_collector.receivers import otlp
-from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.clickhouse import Store, explain
 from moescope_schema.addresses import LOGS_PATH
 
 logger = logging.getLogger("moescope")
@@ -58,7 +58,7 @@ def _store_windows(store: Store, body: bytes, compressed: bool) -> Response:
     try:
         store.write(received.windows)
     except (ClickHouseError, OSError) as error:
-        logger.error("Cannot store windows; their senders will retry. %s", error)
+        logger.error("Cannot store windows; their senders will retry: %s", explain(error))
         raise HTTPException(  # not 500, which OTLP senders do not retry
             HTTPStatus.SERVICE_UNAVAILABLE,
             "ClickHouse did not store the windows",

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.reports import RoutingReport, routing_report
-from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.clickhouse import Store, explain
 
 
 class SqlRequest(BaseModel):
-    sql: str = Field(min_length=1)
+    sql: str = Field(description="One statement")
     format: str = Field(default="JSONEachRow", pattern=r"^[A-Za-z0-9_]+$")
 
 
@@ -23,7 +23,7 @@ def query_routes(store: Store, access: Access) -> APIRouter:
     @router.get("/routing", dependencies=[Depends(access.may_view)])
     def routing(
         model: str | None = None,
-        last_s: Annotated[float, Query(gt=0, le=10**10)] = 3600,
+        last_s: Annotated[float, Query(gt=0, allow_inf_nan=False)] = 3600,
         limit: Annotated[int, Query(ge=1)] = 20,
         heatmap: bool = False,
     ) -> RoutingReport:
@@ -31,16 +31,22 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         try:
             return routing_report(store, model, last_s, limit, with_heatmap=heatmap)
         except ClickHouseError as error:
-            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {error}") from None
+            raise HTTPException(
+                HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}"
+            ) from None
 
     @router.post("/sql", dependencies=[Depends(access.may_run_sql)])
     def run_sql(request: SqlRequest) -> Response:
         """Runs read-only SQL, and answers in the ClickHouse output format asked for."""
+        if not (statement := request.sql.rstrip("; \t\r\n")):
+            raise HTTPException(HTTPStatus.BAD_REQUEST, "The statement is empty.")
         try:
-            return Response(store.run_sql(request.sql, request.format), media_type="application/octet-stream")
+            return Response(store.run_sql(statement, request.format), media_type="application/octet-stream")
         except OperationalError as error:
-            raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {error}") from None
+            raise HTTPException(
+                HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}"
+            ) from None
         except ClickHouseError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, " ".join(str(error).split())) from None
+            raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
     return router

@@ -45,7 +45,7 @@ def routing_report(
 ) -> RoutingReport:
     """For the named model, or else the one that was active last."""
     now_ms = time.time_ns() // 10**6
-    since_ms = max(0, now_ms - round(last_s * 1000))
+    since_ms = round(max(0, now_ms - last_s * 1000))
     models = {row["name"]: row for row in store.models(since_ms)}
     name = model or next(iter(models), None)
     if name is None or name not in models:

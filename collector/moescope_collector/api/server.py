@@ -29,26 +29,30 @@ def running_collector(settings: Settings, host: str, port: int) -> Iterator[str]
         _listen(host, port) as listener,
         closing(Store.open(server_url, folder.clickhouse)) as store,
     ):
-        access = Access(
-            owner_token=settings.token.get_secret_value()
-            if settings.token
-            else ensure_token(folder.owner_token),
-            ingest_token=ensure_token(folder.ingest_token),
-            on_loopback=is_loopback(listener.getsockname()[0]),
-        )
+        access = _access(settings, folder, host=listener.getsockname()[0])
         config = uvicorn.Config(
             create_app(store, access), log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_S
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="moescope-http")
         url = _url_of(listener)
-        folder.url.write_text(url + "\n", "utf-8")
         thread.start()  # the socket already listens, so clients queue until the server takes them
         try:
-            yield url
+            with folder.announce(url):
+                yield url
         finally:
             server.should_exit = True
+            store.cancel_reads()
             thread.join()
+
+
+def _access(settings: Settings, folder: DataFolder, host: str) -> Access:
+    owner = settings.token.get_secret_value() if settings.token else ensure_token(folder.owner_token)
+    if owner == (ingest := ensure_token(folder.ingest_token)):
+        raise UserError(
+            "MOESCOPE_TOKEN is the ingest token, which would let every engine run SQL. Unset it here."
+        )
+    return Access(owner, ingest, on_loopback=is_loopback(host))
 
 
 def _listen(host: str, port: int) -> socket.socket:

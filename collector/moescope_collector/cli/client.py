@@ -22,11 +22,15 @@ class CollectorClient:
     def find(cls, settings: Settings) -> Self:
         """The collector at `MOESCOPE_URL`, or else the one using the data folder, or else the default one."""
         folder = DataFolder(settings.data)
-        url = settings.url or read(folder.url) or DEFAULT_URL
+        folder_url = folder.collector_url()
+        url = settings.url or folder_url or DEFAULT_URL
         if settings.token:
             return cls(url, settings.token.get_secret_value())
-        # The folder's token is never shown to another machine.
-        is_ours = is_loopback(urlsplit(url).hostname) or url == read(folder.url)
+        # The folder's token is only for the folder's own collector, which has several names on loopback.
+        parts = urlsplit(url)
+        is_ours = folder_url and (
+            url == folder_url or (is_loopback(parts.hostname) and parts.port == urlsplit(folder_url).port)
+        )
         return cls(url, read(folder.owner_token) if is_ours else None)
 
     def check(self) -> None:
@@ -37,7 +41,11 @@ class CollectorClient:
 
     def routing(self, model: str | None, last_s: float, limit: int) -> dict[str, Any]:
         parameters = {"model": model or "", "last_s": last_s, "limit": limit}
-        return dict(self._request("GET", "/api/routing", params=parameters).json())
+        response = self._request("GET", "/api/routing", params=parameters)
+        try:
+            return dict(response.json())
+        except ValueError:
+            raise UserError(self._explain(response)) from None
 
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         url = urlsplit(self.url)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from moescope_collector.cli.signals import on_stop
 from moescope_collector.errors import UserError
 from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from moescope_collector.cli.client import CollectorClient
 
 DEMO_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+TABLE = "PrettyCompactNoEscapes"
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 Port = Annotated[int, typer.Option(min=0, max=65_535, help="The collector's port; 0 takes any free one.")]
@@ -38,10 +40,8 @@ def serve(
     from moescope_collector.api.server import running_collector
     from moescope_collector.settings import load_settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)  # it logs what it then raises
     settings = load_settings()
-    _interrupt_on_stop_signals()
+    _prepare_to_serve()
     try:
         with running_collector(settings, host, port) as url:
             print(f"moescope is at {url} (data folder: {settings.data}). Ctrl-C stops it.", flush=True)
@@ -57,10 +57,13 @@ def sql(
     output_format: Annotated[
         str,
         typer.Option("--format", help="Any ClickHouse output format, such as JSONEachRow or CSVWithNames."),
-    ] = "PrettyCompactNoEscapes",
+    ] = TABLE,
 ) -> None:
     """Query the stored routing, as in: SELECT * FROM moe_expert_trace."""
-    sys.stdout.buffer.write(_collector().sql(statement, output_format))
+    output = _collector().sql(statement, output_format)
+    sys.stdout.buffer.write(output)
+    if not output and output_format == TABLE:
+        print("No rows.", file=sys.stderr)
 
 
 @app.command()
@@ -97,7 +100,7 @@ def demo(
     if tiny and model:
         raise UserError("Give --tiny or --model, not both.")
     duration_s = None if duration is None else _seconds(duration, "--duration")
-    _interrupt_on_stop_signals()
+    _prepare_to_serve()
     run_demo(None if tiny else model or DEMO_MODEL, duration_s, port)
 
 
@@ -115,7 +118,8 @@ def _seconds(text: str, option: str) -> float:
     return float(match[1]) * SECONDS_IN[match[2]]
 
 
-def _interrupt_on_stop_signals() -> None:
-    """SIGINT too, since a shell's background jobs start with it ignored."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+def _prepare_to_serve() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for library in ("clickhouse_connect", "urllib3"):  # they log what they then raise
+        logging.getLogger(library).setLevel(logging.ERROR)
+    on_stop()

@@ -1,12 +1,11 @@
 """`moescope demo`: a collector in this process, and an engine in another, as in production.
 
 The engine is `moescope_hooks.demo`. It reports in JSON lines, and stops when its standard input closes,
-so it cannot outlive this process.
+so it ends even if this process is killed.
 """
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -21,12 +20,14 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from moescope_collector.api.server import running_collector
 from moescope_collector.cli.client import CollectorClient
 from moescope_collector.cli.hot_table import hot_table
-from moescope_collector.data_folder import DataFolder, read
+from moescope_collector.cli.signals import on_stop
+from moescope_collector.data_folder import DataFolder
 from moescope_collector.errors import MissingExtraError, UserError
 from moescope_collector.settings import Settings, load_settings
 from moescope_schema.addresses import DEFAULT_HOST, redacted
 
 HOT_EXPERTS_SHOWN = 8
+ENGINE = [sys.executable, "-P", "-m", "moescope_hooks.demo"]  # -P: import nothing from the current folder
 
 
 def run_demo(model: str | None, duration_s: float | None, port: int) -> None:
@@ -42,22 +43,17 @@ def run_demo(model: str | None, duration_s: float | None, port: int) -> None:
         with _engine(collector, model, duration_s) as events:
             _Display(console, collector).follow(events)
         if is_ours:
-            console.print("Done. The routing is stored: `moescope serve` brings the page and SQL back.")
+            console.print("Done. `moescope serve` brings back the page and SQL, with all that was recorded.")
 
 
 @contextmanager
 def _collector(settings: Settings, port: int) -> Iterator[tuple[CollectorClient, bool]]:
     """The collector that is already set up, or else a new one; and whether it is new."""
-    existing = CollectorClient.find(settings)
-    if settings.url or read(DataFolder(settings.data).url):
-        try:
-            existing.check()
-        except UserError:
-            if settings.url:
-                raise
-        else:
-            yield existing, False
-            return
+    if settings.url or DataFolder(settings.data).collector_url():
+        existing = CollectorClient.find(settings)
+        existing.check()
+        yield existing, False
+        return
     with running_collector(settings, DEFAULT_HOST, port):
         yield CollectorClient.find(settings), True
 
@@ -67,7 +63,7 @@ def _engine(
     collector: CollectorClient, model: str | None, duration_s: float | None
 ) -> Iterator[Iterator[dict[str, Any]]]:
     engine = subprocess.Popen(
-        [sys.executable, "-m", "moescope_hooks.demo", json.dumps({"model": model, "duration_s": duration_s})],
+        [*ENGINE, json.dumps({"model": model, "duration_s": duration_s})],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"MOESCOPE_URL": collector.url, "MOESCOPE_TOKEN": collector.token or ""},
@@ -83,8 +79,7 @@ def _engine(
             engine.kill()
         stdin.close()
 
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, stop)
+    on_stop(stop)
     try:
         yield (json.loads(line) for line in engine.stdout)
         if engine.wait() and not stdin.closed:

@@ -1,8 +1,8 @@
 """Writes windows to ClickHouse and reads them back."""
 
-import re
+import secrets
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 import clickhouse_connect
 import pyarrow as pa
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
 
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.errors import UserError
 from moescope_collector.store import rows
 from moescope_collector.store.migrations import migrate
 from moescope_schema import sql
-from moescope_schema.addresses import redacted
+from moescope_schema.addresses import redacted, root_cause
 from moescope_schema.window import Window
 
 DEFAULT_DATABASE = "moescope"
@@ -27,21 +27,27 @@ READER_SETTINGS = {
     "max_memory_usage": 4 * 2**30,
     "max_result_bytes": 2**28,
     "do_not_merge_across_partitions_select_final": 1,  # a resent window lands in the same partition
+    "session_timezone": "UTC",  # as the timestamps are, or now() and literals would be hours off
     "readonly": 1,  # last, since it forbids changing the others
 }
-ENDS_WITH_FORMAT = re.compile(r"\bFORMAT\s+(?!ASC$|DESC$)\w+$", re.IGNORECASE)
+SYNTAX_ERROR = 62  # ClickHouse's error code
 
 
 class Store:
     """Safe to share between threads. Each read has a client of its own, so it holds up no write."""
 
     def __init__(self, connect: Callable[..., Client], database: str) -> None:
-        self._connect = partial(connect, database=database, show_clickhouse_errors="scrub")
+        connect = partial(connect, show_clickhouse_errors="scrub")
+        self._tag = f"moescope-{secrets.token_hex(8)}"
+        self._new_reader = partial(
+            connect, database=database, settings={"log_comment": self._tag} | READER_SETTINGS
+        )
         self._idle_readers: list[Client] = []
         # Embedded ClickHouse runs only while a client is open.
-        with closing(connect(database="default")) as first:
-            first.command(sql.query("create_database"), {"database": database})
-            self._writer = self._connect(settings={"async_insert": 0})
+        with closing(connect(database="system")) as first:
+            if not first.command(sql.query("database_exists"), {"database": database}):
+                first.command(sql.query("create_database"), {"database": database})
+            self._writer = connect(database=database, settings={"async_insert": 0})
         try:
             migrate(self._writer)
         except BaseException:
@@ -58,10 +64,6 @@ class Store:
                 connect = partial(clickhouse_connect.get_client, interface="chdb", path=str(embedded_path))
                 return cls(connect, DEFAULT_DATABASE)
             url = urlsplit(server_url)
-            if url.scheme not in ("http", "https"):
-                raise UserError(
-                    "MOESCOPE_CLICKHOUSE_URL must look like http://user:password@host:8123/database"
-                )
             connect = partial(
                 clickhouse_connect.get_client,
                 dsn=url._replace(path="").geturl(),
@@ -69,9 +71,9 @@ class Store:
                 autogenerate_session_id=False,  # a session takes one query at a time
             )
             return cls(connect, url.path.strip("/") or DEFAULT_DATABASE)
-        except ClickHouseError as error:
+        except (ClickHouseError, ValueError) as error:
             place = redacted(server_url) if server_url else embedded_path
-            raise UserError(f"Cannot open ClickHouse at {place}: {error}") from None
+            raise UserError(f"Cannot open ClickHouse at {place}: {explain(error)}") from None
 
     def close(self) -> None:
         for client in (self._writer, *self._idle_readers):
@@ -95,18 +97,32 @@ class Store:
 
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
-        statement = statement.rstrip("; \t\r\n")
-        with closing(self._connect(settings=READER_SETTINGS)) as reader:  # new, since a USE would stick
-            return reader.raw_query(
-                statement, fmt=None if ENDS_WITH_FORMAT.search(statement) else output_format
-            )
+        with closing(self._new_reader()) as reader:  # a new one, since a USE would stick
+            try:
+                return reader.raw_query(statement, fmt=output_format)
+            except DatabaseError as error:
+                if error.code != SYNTAX_ERROR:
+                    raise
+            return reader.raw_query(statement)  # it has its own FORMAT, or fails in its own words
+
+    def cancel_reads(self) -> None:
+        """Ends this store's running queries, so that a shutdown need not wait for them."""
+        with suppress(ClickHouseError):
+            self._writer.command(sql.query("cancel_reads"), {"tag": self._tag})
 
     def _read(self, query: str, **parameters: object) -> pa.Table:
         try:
             reader = self._idle_readers.pop()
         except IndexError:
-            reader = self._connect(settings=READER_SETTINGS)
+            reader = self._new_reader()
         try:
             return reader.query_arrow(sql.query(query), parameters)
         finally:
             self._idle_readers.append(reader)
+
+
+def explain(error: Exception) -> str:
+    """One line. The client's own text for a failed connection names no cause."""
+    if isinstance(error, OperationalError) and error.__cause__:
+        return f"the server does not answer ({root_cause(error)})"
+    return " ".join(str(error).split())

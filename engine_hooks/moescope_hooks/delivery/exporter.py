@@ -18,7 +18,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from moescope_schema import wire
-from moescope_schema.addresses import DEFAULT_URL, LOGS_PATH, checked_url, is_loopback
+from moescope_schema.addresses import DEFAULT_URL, LOGS_PATH, checked_url, is_loopback, root_cause
 from moescope_schema.window import Window
 
 SENDER_THREAD = "moescope-sender"
@@ -102,16 +102,10 @@ class _WatchedSession(requests.Session):
         try:
             self.response = response = super().send(request, **kwargs)
         except requests.RequestException as error:
-            self.problem = _root_cause(error)
+            self.problem = root_cause(error)
             raise
         self.problem = "no reply yet" if response.status_code == HTTPStatus.OK else _describe(response)
         return response
-
-
-def _root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return getattr(error, "strerror", None) or str(error)
 
 
 def _describe(response: requests.Response) -> str:

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from itertools import count
 
 from moescope_hooks import UnsupportedModelError, instrument
@@ -18,12 +19,13 @@ SECONDS_PER_REPORT = 1.0
 loaded = threading.Event()
 stopping = threading.Event()
 # Libraries may print, so the reports get standard output to themselves.
-reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+reports = os.dup(sys.stdout.fileno())
 os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 
 def report(**event: object) -> None:
-    print(json.dumps(event), file=reports, flush=True)
+    with suppress(BrokenPipeError):  # the reader is gone, so standard input has closed too
+        os.write(reports, json.dumps(event).encode() + b"\n")
 
 
 def stop_when_input_closes() -> None:

@@ -22,7 +22,7 @@ class PaddingFinder:
 
     def find(self, inputs: Mapping[str, Any]) -> torch.Tensor | None:
         """Bool `[batch, sequence]` for a call of the layer stack with these arguments; None if none is."""
-        if "write_index" in inputs:
+        if "continuous_batching" in type(inputs.get("cache")).__module__:
             raise ValueError("generate_batch() is not supported: it runs dummy tokens that no mask marks")
         mask, finished = inputs.get("attention_mask"), None
         if (next_step := getattr(self._thread, "next_step", None)) is not None:
