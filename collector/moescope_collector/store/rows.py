@@ -18,7 +18,7 @@ def to_table(windows: Sequence[Window]) -> pa.Table:
     return pa.table(
         columns
         | {name: pa.array(columns[name], MILLISECONDS) for name in ("timestamp", "window_start")}
-        | {name: pa.ListArray.from_arrays(offsets, columns[name]) for name in ("token_counts", "gate_scores")}
+        | {name: pa.ListArray.from_arrays(offsets, columns[name]) for name in ("token_counts", "gate_sums")}
         | {"layer_latency_us": pa.array(columns["layer_latency_us"], from_pandas=True)}  # NaN -> NULL
     )
 
@@ -27,9 +27,8 @@ def _columns(window: Window) -> dict[str, Any]:
     """Each column is `[rows]`, but for the per-expert ones, which are flat `[rows * experts]`."""
     picks = window.counts.sum(axis=2)  # [buckets, layers]
     bucket, layer = np.nonzero(picks)  # [rows]
-    counts = window.counts[bucket, layer]  # [rows, experts]
+    gate_sums = window.gate_sums[bucket, layer]  # [rows, experts]
     with np.errstate(divide="ignore", invalid="ignore"):
-        gate_scores = np.where(counts > 0, window.gate_sums[bucket, layer] / counts.astype(np.float32), 0)
         latency_us = np.where(window.timed_steps > 0, window.time_ns / window.timed_steps / 1000, np.nan)
 
     def repeated(value: object, dtype: type) -> Any:
@@ -53,6 +52,7 @@ def _columns(window: Window) -> dict[str, Any]:
         "steps": window.steps[layer],
         "layer_picks": picks.sum(axis=0)[layer],
         "layer_latency_us": latency_us[layer].astype(np.float32),
-        "token_counts": counts.ravel(),
-        "gate_scores": gate_scores.ravel(),
+        "token_counts": window.counts[bucket, layer].ravel(),
+        "has_gates": ~np.isnan(gate_sums).any(axis=1),
+        "gate_sums": gate_sums.ravel(),
     }

@@ -19,7 +19,8 @@ CREATE TABLE IF NOT EXISTS layer_windows
     layer_picks UInt64 COMMENT 'picks of the layer in the window, over all buckets',
     layer_latency_us Nullable(Float32) COMMENT 'measured mean time of the layer per step',
     token_counts Array(UInt64) COMMENT 'picks of each expert' CODEC(T64, LZ4),
-    gate_scores Array(Float32) COMMENT 'mean gate weight of each expert, NaN if unknown' CODEC(ZSTD)
+    has_gates Bool,
+    gate_sums Array(Float32) COMMENT 'gate weights of those picks, if has_gates' CODEC(LZ4)
 )
 ENGINE = ReplacingMergeTree
 PARTITION BY toDate(timestamp)
@@ -41,11 +42,11 @@ SELECT
     layer_idx,
     expert_idx,
     token_count,
-    if(isNaN(gate), NULL, gate) AS gate_score,
+    if(has_gates, toFloat32(gate_sum / token_count), NULL) AS gate_score,
     layer_latency_us * token_count / layer_picks AS latency_us,
     gpu_id,
     phase,
     tenant
 FROM layer_windows FINAL
-ARRAY JOIN range(experts) AS expert_idx, token_counts AS token_count, gate_scores AS gate
+ARRAY JOIN range(experts) AS expert_idx, token_counts AS token_count, gate_sums AS gate_sum
 WHERE token_count > 0;

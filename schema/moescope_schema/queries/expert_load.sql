@@ -5,8 +5,8 @@ SELECT
     sumForEach(token_counts) AS picks,
     arrayMap(
         (weight, count) -> weight / count,
-        sumForEach(arrayMap((gate, count) -> if(isNaN(gate), 0, gate * count), gate_scores, token_counts)),
-        sumForEach(arrayMap((gate, count) -> if(isNaN(gate), 0, count), gate_scores, token_counts))
+        arrayResize(sumForEachIf(gate_sums, has_gates), {experts:UInt16}),
+        arrayResize(sumForEachIf(token_counts, has_gates), {experts:UInt16})
     ) AS gate_score,
     -- A window's steps are split between its buckets by picks, so that they count once.
     sumIf(steps * arraySum(token_counts) / layer_picks, layer_latency_us IS NOT NULL) AS timed_steps,
