@@ -52,3 +52,7 @@ def test_any_moe_in_a_folder_runs_into_a_collector_that_is_already_up(collector,
 def test_a_dense_model_gets_one_message_before_its_weights_are_needed(collector, tmp_path):
     tiny_model("llama").config.save_pretrained(tmp_path)
     assert "has no Mixture-of-Experts layer" in only_message(collector.run("demo", "--model", str(tmp_path)))
+
+
+def test_a_missing_folder_gets_one_message(collector, tmp_path):
+    assert "no such folder" in only_message(collector.run("demo", "--model", str(tmp_path / "misspelt")))

@@ -68,6 +68,8 @@ def tiny() -> DemoModel:
 
 
 def load(name: str, say: Callable[[str], None]) -> DemoModel:
+    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+        raise DemoError(f"Cannot load {name}: there is no such folder.")
     transformers.logging.set_verbosity_error()
     no_remote_code = {"trust_remote_code": False}
     try:
