@@ -69,8 +69,7 @@ class Window:
         check_range("start time", self.start_ns, 0, self.end_ns)
         check_range("top_k", self.top_k, 0, MAX_EXPERTS)
         check_range("a count", int(self.counts.max()), 0, MAX_COUNT)
-        if len(np.unique(self.layer_ids)) != len(self.layer_ids):
-            raise ValueError("layer_ids holds a layer twice")
+        check_layer_ids(self.layer_ids.tolist())
         if np.isinf(self.gate_sums).any():
             raise ValueError("gate_sums holds an infinity; send NaN for an unknown sum")
         if (self.timed_steps > self.steps).any():
@@ -82,6 +81,13 @@ def check_shape(buckets: int, layers: int, experts: int) -> None:
     check_range("the number of layers", layers, 1, MAX_LAYERS)
     check_range("experts", experts, 1, MAX_EXPERTS)
     check_range("buckets x layers x experts", buckets * layers * experts, 1, MAX_CELLS)
+
+
+def check_layer_ids(layer_ids: list[int]) -> None:
+    for layer in (min(layer_ids), max(layer_ids)):
+        check_range("a layer index", layer, 0, MAX_LAYER_ID)
+    if len(set(layer_ids)) != len(layer_ids):
+        raise ValueError(f"the layer indices hold a layer twice: {layer_ids}")
 
 
 def check_range(name: str, value: int, low: int, high: int) -> None:

@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import APIRouter, Depends, FastAPI, HTTPException
 from fastapi.responses import FileResponse
 
 from moescope_collector.api.access import Access
@@ -23,21 +23,27 @@ def create_app(store: Store, access: Access) -> FastAPI:
     )
     app.include_router(ingest_routes(store, access))
     app.include_router(query_routes(store, access))
-    files = page_files()
-    page_route = {"dependencies": [Depends(access.may_view)], "include_in_schema": False}
+    app.include_router(_page_routes(access))
 
     @app.get("/healthz")
     async def healthz() -> str:
         return "ok"
 
-    @app.get("/", **page_route)  # type: ignore[arg-type]
+    return app
+
+
+def _page_routes(access: Access) -> APIRouter:
+    router = APIRouter(dependencies=[Depends(access.may_view)], include_in_schema=False)
+    files = page_files()
+
+    @router.get("/")
     async def page() -> FileResponse:
         return FileResponse(files[INDEX], headers={"Content-Security-Policy": CONTENT_SECURITY_POLICY})
 
-    @app.get("/assets/{name}", **page_route)  # type: ignore[arg-type]
+    @router.get("/assets/{name}")
     async def asset(name: str) -> FileResponse:
         if name == INDEX or name not in files:
             raise HTTPException(HTTPStatus.NOT_FOUND)
         return FileResponse(files[name])
 
-    return app
+    return router

@@ -31,9 +31,7 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         try:
             return routing_report(store, model, last_s, limit, with_heatmap=heatmap)
         except ClickHouseError as error:
-            raise HTTPException(
-                HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}"
-            ) from None
+            raise _unavailable(error) from None
 
     @router.post("/sql", dependencies=[Depends(access.may_run_sql)])
     def run_sql(request: SqlRequest) -> Response:
@@ -43,10 +41,12 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         try:
             return Response(store.run_sql(statement, request.format), media_type="application/octet-stream")
         except OperationalError as error:
-            raise HTTPException(
-                HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}"
-            ) from None
+            raise _unavailable(error) from None
         except ClickHouseError as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
     return router
+
+
+def _unavailable(error: ClickHouseError) -> HTTPException:
+    return HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}")

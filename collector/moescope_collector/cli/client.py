@@ -56,8 +56,7 @@ class CollectorClient:
                 headers={"authorization": f"Bearer {self.token}"} if self.token else {},
                 timeout=TIMEOUT,
                 trust_env=not is_loopback(url.hostname),  # a proxy cannot reach our loopback
-                verify=url.scheme
-                == "https",  # loading certificates is slow, and plain HTTP has no use for them
+                verify=url.scheme == "https",  # certificates are slow to load, and HTTP needs none
                 **options,
             )
         except httpx.TransportError as error:

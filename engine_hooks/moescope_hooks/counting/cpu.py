@@ -25,10 +25,11 @@ PICKS_PER_PASS = 2**17  # keeps the temporaries of a long prefill in cache
 def fold(totals: torch.Tensor, run: Run, padding: torch.Tensor | None, stamps: torch.Tensor | None) -> None:
     counts, gate_sums, stats = split(totals[run.rows])
     if run.ids[0].numel():
+        real = (~padding).nonzero()[:, 0] if padding is not None and padding.any() else None
         layers_per_pass = max(1, PICKS_PER_PASS // run.ids[0].numel())
         for first in range(0, len(run.ids), layers_per_pass):
             part = slice(first, first + layers_per_pass)
-            _add_picks(counts[part], gate_sums[part], run.ids[part], run.gates[part], padding)
+            _add_picks(counts[part], gate_sums[part], run.ids[part], run.gates[part], real)
     _add_stats(stats.numpy(), run, stamps)
 
 
@@ -37,13 +38,13 @@ def _add_picks(
     gate_sums: torch.Tensor,  # [layers, experts]
     layer_ids: list[torch.Tensor],
     layer_gates: list[torch.Tensor],
-    padding: torch.Tensor | None,
+    real: torch.Tensor | None,  # the indices of the tokens to count, or None for all
 ) -> None:
     experts = counts.shape[1]
-    ids = _picks(layer_ids, padding).long()
+    ids = _picks(layer_ids, real).long()
     if not ids.numel():
         return
-    gates = _picks(layer_gates, padding).float() if layer_gates else None
+    gates = _picks(layer_gates, real).float() if layer_gates else None
     load = torch.ones_like(ids)
     # Masking costs more than counting, and healthy steps need none.
     if not (
@@ -59,11 +60,11 @@ def _add_picks(
         gate_sums.scatter_add_(1, ids, (gates * GATE_SCALE).long())
 
 
-def _picks(layers: list[torch.Tensor], padding: torch.Tensor | None) -> torch.Tensor:
+def _picks(layers: list[torch.Tensor], real: torch.Tensor | None) -> torch.Tensor:
     """`[tokens, top_k]` per layer -> `[layers, real tokens * top_k]`."""
     stacked = torch.stack(layers) if len(layers) > 1 else layers[0][None]
-    if padding is not None and padding.any():
-        stacked = stacked.index_select(1, (~padding).nonzero()[:, 0])
+    if real is not None:
+        stacked = stacked.index_select(1, real)
     return stacked.flatten(1)
 
 

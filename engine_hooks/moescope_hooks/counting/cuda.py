@@ -42,7 +42,7 @@ class CudaClock:
 class CudaCounter:
     def __init__(self, layers: int, experts: int, device: torch.device) -> None:
         self.device = device
-        if self.is_capturing():  # the graph would zero the totals on each replay
+        if self.is_capturing():  # allocating now would break the capture
             raise RuntimeError(
                 "the first step on a GPU ran inside a CUDA graph capture; "
                 "run one step before the capture, or give the Recorder a device"

@@ -19,7 +19,7 @@ from moescope_hooks.counting.totals import (
     Reading,
     split,
 )
-from moescope_schema.window import MAX_LAYER_ID, Bucket, Source, Window, check_range, check_shape
+from moescope_schema.window import Bucket, Source, Window, check_layer_ids, check_range, check_shape
 
 
 @dataclass
@@ -44,10 +44,7 @@ class Labels:
         experts = operator.index(experts)
         check_shape(1, len(layer_ids), experts)
         layer_ids = [operator.index(layer) for layer in layer_ids]
-        for layer in layer_ids:
-            check_range("a layer index", layer, 0, MAX_LAYER_ID)
-        if len(set(layer_ids)) != len(layer_ids):
-            raise ValueError(f"layers holds a layer twice: {layer_ids}")
+        check_layer_ids(layer_ids)
         if top_k is not None:
             check_range("top_k", top_k, 1, experts)
         labels = cls(model, layer_ids, experts, operator.index(top_k or 0), gpu_id)
