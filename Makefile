@@ -2,7 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test bench
+ENGINES := $(patsubst tests/engines/pins/%.txt,.engines/%/.installed,$(wildcard tests/engines/pins/*.txt))
+
+.PHONY: setup demo test test-engines bench
 
 setup: .venv/.has-dev
 
@@ -17,6 +19,9 @@ test: .venv/.has-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest $(ARGS)
 
+test-engines: .venv/.has-dev $(ENGINES)
+	$(BIN)/pytest tests/engines $(ARGS)
+
 bench: .venv/.has-dev
 	$(BIN)/python benchmarks/hooks.py
 	$(BIN)/python benchmarks/whole_model.py
@@ -29,4 +34,11 @@ $(BIN)/pip:
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv. With PyTorch's CUDA build, this is a download of about 3 GB."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+# Each engine's official wheel, without the CUDA packages that it asks for. The pins list all the rest.
+.engines/%/.installed: tests/engines/pins/%.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps --editable .
 	@touch $@
