@@ -56,15 +56,15 @@ def wait_until(condition, seconds=30):
 
 
 class Collector:
-    def __init__(self, data, port=0, **settings):
+    def __init__(self, data, port=0, grpc_port=0, **settings):
         self.data = data
         self.process = subprocess.Popen(
-            [*MOESCOPE, "serve", "--port", str(port)],
+            [*MOESCOPE, "serve", "--port", str(port), "--grpc-port", str(grpc_port)],
             env=environment(data, **settings),
             stdout=subprocess.PIPE,
             text=True,
         )
-        self.url = re.search(r"http://\S+", self.process.stdout.readline())[0]
+        self.url, self.grpc_url = re.findall(r"(?:http|grpc)://\S+", self.process.stdout.readline())
         self.token = settings.get("MOESCOPE_TOKEN") or (data / "token").read_text().strip()
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
 

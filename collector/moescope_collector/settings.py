@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from moescope_collector.errors import UserError
-from moescope_schema.addresses import checked_url
+from moescope_schema.addresses import checked_collector_url, checked_url
 
 CLICKHOUSE_EXAMPLE = "http://user:password@host:8123/database"
 
@@ -36,7 +36,7 @@ def _absolute(path: Path) -> Path:
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MOESCOPE_", env_ignore_empty=True)
 
-    url: Annotated[str, AfterValidator(checked_url)] | None = None
+    url: Annotated[str, AfterValidator(checked_collector_url)] | None = None
     data: Annotated[Path, AfterValidator(_absolute)] = Field(
         default=Path("~/.moescope"), validate_default=True
     )

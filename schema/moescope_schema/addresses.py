@@ -6,18 +6,37 @@ from urllib.parse import urlsplit
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 4318
+DEFAULT_GRPC_PORT = 4317
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 LOGS_PATH = "/v1/logs"
+HTTP_SCHEMES = ("http", "https")
+GRPC_SCHEMES = ("grpc", "grpcs")
 
 
-def checked_url(url: str, example: str = DEFAULT_URL) -> str:
+def checked_url(url: str, example: str = DEFAULT_URL, schemes: tuple[str, ...] = HTTP_SCHEMES) -> str:
     """The URL without its query or trailing slash. The error never quotes it, as it may hold a password."""
     with suppress(ValueError):
         parts = urlsplit(url.strip())
         has_cut_password = "@" in parts.path + parts.query + parts.fragment
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not has_cut_password:
+        if parts.scheme in schemes and parts.hostname and parts.port != 0 and not has_cut_password:
             return parts._replace(query="", fragment="").geturl().rstrip("/")
     raise ValueError(f"the address must look like {example}, with any password percent-encoded")
+
+
+def checked_collector_url(url: str) -> str:
+    """As `checked_url`, for an address that may name the collector's gRPC port."""
+    return checked_url(url, schemes=HTTP_SCHEMES + GRPC_SCHEMES)
+
+
+def api_url(url: str) -> str:
+    """Where the collector at that address answers HTTP. A gRPC address tells that only by default ports."""
+    parts = urlsplit(url)
+    if parts.scheme not in GRPC_SCHEMES:
+        return url
+    if parts.port not in (None, DEFAULT_GRPC_PORT):
+        raise ValueError(f"{redacted(url)} is a gRPC address, and this needs the collector's HTTP address")
+    host = parts.netloc.removesuffix(f":{DEFAULT_GRPC_PORT}")
+    return f"{parts.scheme.replace('grpc', 'http')}://{host}:{DEFAULT_PORT}"
 
 
 def redacted(url: str) -> str:

@@ -6,6 +6,7 @@ the owner's, since ClickHouse can reach the collector's files.
 
 import base64
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -21,28 +22,28 @@ class Access:
     ingest_token: str = field(repr=False)
     on_loopback: bool
 
-    async def may_send(self, request: Request) -> None:
-        if not self._is_local(request):
-            _require(request, "ingest-token", self.ingest_token, self.owner_token)
+    def check_sender(self, headers: Mapping[str, str]) -> None:
+        if not self._is_local(headers):
+            _require(headers, "ingest-token", self.ingest_token, self.owner_token)
 
     async def may_view(self, request: Request) -> None:
-        if not self._is_local(request):
-            _require(request, "token", self.owner_token)
+        if not self._is_local(request.headers):
+            _require(request.headers, "token", self.owner_token)
 
     async def may_run_sql(self, request: Request) -> None:
-        _require(request, "token", self.owner_token, from_browser=False)
+        _require(request.headers, "token", self.owner_token, from_browser=False)
 
-    def _is_local(self, request: Request) -> bool:
+    def _is_local(self, headers: Mapping[str, str]) -> bool:
         """The Host header tells a local client from a web page whose name was pointed at loopback."""
         try:
-            return self.on_loopback and is_loopback(urlsplit(f"//{request.headers.get('host', '')}").hostname)
+            return self.on_loopback and is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname)
         except ValueError:
             return False
 
 
-def _require(request: Request, file_name: str, *accepted: str, from_browser: bool = True) -> None:
+def _require(headers: Mapping[str, str], file_name: str, *accepted: str, from_browser: bool = True) -> None:
     """A browser gives the token as a Basic password, and then repeats it by itself, even for other sites."""
-    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
     offered = credentials.encode() if scheme.lower() == "bearer" else b""
     if from_browser and scheme.lower() == "basic":
         try:

@@ -1,20 +1,15 @@
 """OTLP over HTTP."""
 
-import logging
-import time
 from http import HTTPStatus
 
-from clickhouse_connect.driver.exceptions import ClickHouseError
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from google.rpc.status_pb2 import Status
 
 from moescope_collector.api.access import Access
-from moescope_collector.receivers import otlp
-from moescope_collector.store.clickhouse import Store, explain
+from moescope_collector.receivers import intake, otlp
+from moescope_collector.store.clickhouse import Store
 from moescope_schema.addresses import LOGS_PATH
-
-logger = logging.getLogger("moescope")
 
 PROTOBUF = "application/x-protobuf"
 RETRY_AFTER_S = "1"  # OpenTelemetry's exporter gives up at once on a wait longer than its timeout
@@ -27,7 +22,7 @@ def ingest_routes(store: Store, access: Access) -> APIRouter:
     async def export_logs(request: Request) -> Response:
         """Takes windows as OTLP log events, and answers 200 only once they are stored."""
         try:
-            await access.may_send(request)
+            access.check_sender(request.headers)
             compressed = _check_headers(request)
             return await run_in_threadpool(_store_windows, store, await request.body(), compressed)
         except HTTPException as error:  # OTLP has its own form for errors
@@ -50,18 +45,13 @@ def _check_headers(request: Request) -> bool:
 
 def _store_windows(store: Store, body: bytes, compressed: bool) -> Response:
     try:
-        received = otlp.receive(otlp.decompress(body) if compressed else body, time.time_ns())
+        reply = intake.take(store, otlp.decompress(body) if compressed else body)
     except otlp.BadRequestError as error:
         raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
     except otlp.TooLargeError as error:
         raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
-    try:
-        store.write(received.windows)
-    except (ClickHouseError, OSError) as error:
-        logger.error("Cannot store windows; their senders will retry: %s", explain(error))
+    except intake.NotStoredError as error:
         raise HTTPException(  # not 500, which OTLP senders do not retry
-            HTTPStatus.SERVICE_UNAVAILABLE,
-            "ClickHouse did not store the windows",
-            {"Retry-After": RETRY_AFTER_S},
+            HTTPStatus.SERVICE_UNAVAILABLE, str(error), {"Retry-After": RETRY_AFTER_S}
         ) from None
-    return Response(received.response().SerializeToString(), media_type=PROTOBUF)
+    return Response(reply, media_type=PROTOBUF)

@@ -8,7 +8,7 @@ import httpx
 from moescope_collector.data_folder import DataFolder, read
 from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
-from moescope_schema.addresses import DEFAULT_URL, is_loopback, redacted
+from moescope_schema.addresses import DEFAULT_URL, api_url, is_loopback, redacted
 
 TIMEOUT = httpx.Timeout(90, connect=5)  # above the collector's own limit on a query
 
@@ -23,7 +23,10 @@ class CollectorClient:
         """The collector at `MOESCOPE_URL`, or else the one using the data folder, or else the default one."""
         folder = DataFolder(settings.data)
         folder_url = folder.collector_url()
-        url = settings.url or folder_url or DEFAULT_URL
+        try:
+            url = api_url(settings.url or folder_url or DEFAULT_URL)
+        except ValueError as error:
+            raise UserError(f"MOESCOPE_URL: {error}.") from None
         if settings.token:
             return cls(url, settings.token.get_secret_value())
         # The folder's token is only for the folder's own collector, which has several names on loopback.

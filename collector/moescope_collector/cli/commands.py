@@ -11,7 +11,7 @@ import typer
 
 from moescope_collector.cli.signals import on_stop
 from moescope_collector.errors import UserError
-from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT
+from moescope_schema.addresses import DEFAULT_GRPC_PORT, DEFAULT_HOST, DEFAULT_PORT
 
 if TYPE_CHECKING:
     from moescope_collector.cli.client import CollectorClient
@@ -35,16 +35,27 @@ app = typer.Typer(
 def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65_535,
+            help=f"The port for OTLP over gRPC. [default: {DEFAULT_GRPC_PORT}; none with another --port]",
+        ),
+    ] = None,
 ) -> None:
     """Run the collector and its page."""
     from moescope_collector.api.server import running_collector
     from moescope_collector.settings import load_settings
 
     settings = load_settings()
+    if grpc_port is None and port == DEFAULT_PORT:  # a second collector must not take the first one's
+        grpc_port = DEFAULT_GRPC_PORT
     _prepare_to_serve()
     try:
-        with running_collector(settings, host, port) as url:
-            print(f"moescope is at {url} (data folder: {settings.data}). Ctrl-C stops it.", flush=True)
+        with running_collector(settings, host, port, grpc_port) as (url, grpc_url):
+            grpc = f"and {grpc_url}" if grpc_url else "with no --grpc-port"
+            print(f"moescope is at {url} {grpc} (data folder: {settings.data}). Ctrl-C stops it.", flush=True)
             while True:
                 signal.pause()
     except KeyboardInterrupt:
