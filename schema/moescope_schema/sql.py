@@ -5,7 +5,9 @@ from functools import cache
 from importlib.resources import files
 
 WINDOWS_TABLE = "layer_windows"
-RETENTION_DAYS = 14  # the TTL of that table
+REPORTS_TABLE = "window_reports"
+PLACEMENTS_TABLE = "layer_placements"
+RETENTION_DAYS = 14  # the TTL of windows and reports
 
 
 @dataclass(frozen=True)

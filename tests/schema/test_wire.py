@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from moescope_schema import wire
-from moescope_schema.window import MAX_COUNT, Bucket, Source
+from moescope_schema.limits import MAX_COUNT
+from moescope_schema.window import Bucket, Source
 from support import make_window, otlp_request
 
 labels = st.text(max_size=20).filter(str.isprintable)
@@ -63,7 +64,7 @@ def test_unknown_keys_are_ignored():
         ({"experts": 10**9}, "experts must be from"),
         ({"experts": 65535, "layer_ids": bytes(2048)}, "buckets x layers x experts"),
         ({"layer_ids": bytes(4)}, "a layer twice"),
-        ({"buckets": []}, "number of buckets"),
+        ({"buckets": [{}] * 1025}, "number of buckets"),
         ({"buckets": ["decode"]}, "a bucket must be a key-value list"),
         ({"model": ""}, "must not be empty"),
         ({"model": "\x1b[2J"}, "printable"),

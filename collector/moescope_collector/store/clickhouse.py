@@ -81,11 +81,14 @@ class Store:
 
     def write(self, windows: Sequence[Window]) -> None:
         """Returns once the windows are on disk. Writing a window again changes nothing."""
-        if with_picks := [window for window in windows if window.counts.any()]:
-            self._writer.insert_arrow(sql.WINDOWS_TABLE, rows.to_table(with_picks))
+        for name, table in rows.to_tables(windows):
+            self._writer.insert_arrow(name, table)
 
     def models(self, since_ms: int) -> list[dict[str, Any]]:
         return self._read("models", since_ms=since_ms).to_pylist()  # type: ignore[no-any-return]
+
+    def replica_health(self, since_ms: int) -> list[dict[str, Any]]:
+        return self._read("replica_health", since_ms=since_ms).to_pylist()  # type: ignore[no-any-return]
 
     def expert_load(self, model: str, experts: int, since_ms: int) -> ExpertLoad:
         table = self._read("expert_load", model=model, experts=experts, since_ms=since_ms)
