@@ -6,8 +6,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from moescope_hooks.counting import kernels, totals
-from moescope_hooks.counting.counter import Run
+from moescope_hooks.counting import kernels
+from moescope_hooks.counting.clock import Timing
+from moescope_hooks.counting.run import Picks, Run, Tokens
+from moescope_hooks.counting.totals import Shape
 
 compiled = []
 
@@ -29,24 +31,34 @@ def pretend_gpu(capability):
     triton.runtime.driver.set_active(driver)
 
 
-def fold(layers, tokens, id_type=torch.int64, bare=False):
-    ids = [torch.zeros((tokens, 8), dtype=id_type) for _ in range(layers)]
-    gates = [] if bare else [torch.zeros((tokens, 8), dtype=torch.bfloat16) for _ in range(layers)]
-    padding = None if bare else torch.zeros(tokens, dtype=torch.bool)
-    kernels.fold(sums, Run(0, ids, gates), padding, None if bare else stamps)
+def fold(shape, picks, *, padded=True, is_map=False, start=0):
+    """`start` is every number that may change from step to step."""
+    picks = Picks(*(None if each is None else each[start:] for each in picks))
+    run = Run(start, picks, is_map, start, *([] if each is None else [each] * shape.layers for each in picks))
+    padding = torch.zeros(20_000, dtype=torch.bool)[start:] if padded else None
+    sums = shape.split(torch.zeros(shape.size(1), dtype=torch.int64))
+    words, timing = torch.zeros(4, dtype=torch.int32), Timing(torch.zeros(2, dtype=torch.int64), start)
+    kernels.fold(shape, sums, words, run, Tokens(padding, words, start), timing)
+    assert compiled[-1].asm["cubin"]
     return compiled[-1]
 
 
+def new_picks(tokens, width, *types):
+    return Picks(*(torch.zeros((tokens, width), dtype=dtype) for dtype in types))
+
+
 kernels._fold, kernels._stamp = CompileOnly(kernels._fold), CompileOnly(kernels._stamp)
-sums = totals.new_totals(58, 256, torch.device("cpu"))
-stamps = torch.zeros((58, 2), dtype=torch.int64)
 
 for capability in (80, 90):  # A100 and H100
     pretend_gpu(capability)
-    whole_step = fold(58, tokens=1)
-    assert whole_step.asm["cubin"]
+    deepseek = Shape(58, 256, buckets=64, shared_experts=1)
+    whole_step = fold(deepseek, new_picks(1, 9, torch.int32, torch.bfloat16))
     assert "ld.local" not in whole_step.asm["ptx"], "the pointer table must stay in registers"
-    assert all(fold(58, tokens) is whole_step for tokens in (3, 16, 4096)), "a batch size recompiled"
-    assert fold(1, tokens=5, id_type=torch.int32, bare=True).asm["cubin"]
-    kernels.stamp(stamps, 0, 1)
+    for tokens, start in ((3, 1), (32, 16), (4096, 3)):
+        picks = new_picks(tokens, 9, torch.int32, torch.bfloat16)
+        assert fold(deepseek, picks, start=start) is whole_step, "a new batch recompiled the fold"
+    fold(Shape(1, 8, 6), new_picks(5, 1, torch.int16), padded=False)
+    fold(Shape(2, 8, 6, slots=12), new_picks(5, 2, torch.int64, torch.float32, torch.bool))
+    fold(Shape(2, 1024, 6), new_picks(5, 1025, torch.int32, torch.float16), is_map=True)
+    kernels.stamp(torch.zeros(2, dtype=torch.int64), 1)
     assert "%globaltimer" in compiled[-1].asm["ptx"]

@@ -3,116 +3,207 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moescope_hooks.counting import cpu, totals
-from moescope_hooks.counting.counter import Run
+from moescope_hooks.counting import cpu_fold
+from moescope_hooks.counting import totals as layout
+from moescope_hooks.counting.clock import Timing
+from moescope_hooks.counting.cpu import CpuCounter
+from moescope_hooks.counting.run import Picks, Run, Tokens
+from moescope_hooks.counting.totals import Shape
 
 TRITON_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def triton_fold(sums, run, padding, stamps):
+@dataclass
+class Case:
+    shape: Shape
+    ids: torch.Tensor  # [layers, tokens, width], as are the next two
+    gates: torch.Tensor = None
+    dropped: torch.Tensor = None
+    padding: torch.Tensor = None
+    buckets: list = None  # of the batch's tokens
+    bucket: int = 0
+    first_token: int = 0
+    first_row: int = 0
+    is_map: bool = False
+    placement: torch.Tensor = None
+    timing: Timing = None
+    start: int = 0  # what every total is before the fold
+
+    def new_totals(self):
+        return np.full(self.shape.size(self.shape.buckets), self.start, np.int64)
+
+    def run(self, hold):
+        tensors = (self.ids, self.gates, self.dropped)
+        like = Picks(*(None if each is None else each[0] for each in tensors))
+        held = ([] if each is None else [hold(layer) for layer in each] for each in tensors)
+        return Run(self.first_row, like, self.is_map, self.first_token, *held)
+
+    def description(self):
+        return torch.tensor([-1] if self.buckets is None else [len(self.buckets), *self.buckets]).int()
+
+    def slots(self):
+        return torch.zeros((self.shape.layers, 0)).int() if self.placement is None else self.placement
+
+
+def on_the_cpu(case):
+    flat, run = case.new_totals(), case.run(CpuCounter(case.shape).hold)
+    tokens = Tokens(case.padding, None if case.buckets is None else case.description(), case.bucket)
+    cpu_fold.fold(case.shape, case.shape.split(flat), case.slots().numpy(), run, tokens, case.timing)
+    return case.shape.split(flat)
+
+
+def by_triton(case):
     pytest.importorskip("triton")
     from moescope_hooks.counting import kernels
 
     def moved(tensor):
         return None if tensor is None else tensor.to(TRITON_DEVICE)
 
-    on_device = moved(sums)
-    run = Run(run.first_row, list(map(moved, run.ids)), list(map(moved, run.gates)))
-    kernels.fold(on_device, run, moved(padding), moved(stamps))
-    sums.copy_(on_device)
+    flat = moved(torch.from_numpy(case.new_totals()))
+    tokens = Tokens(moved(case.padding), moved(case.description()), case.bucket)
+    stamps, weight, _ = case.timing or Timing(torch.ones((case.shape.layers, 2), dtype=torch.int64), 0)
+    timing = Timing(moved(stamps), weight)
+    kernels.fold(case.shape, case.shape.split(flat), moved(case.slots()), case.run(moved), tokens, timing)
+    return case.shape.split(flat.cpu().numpy())
 
 
-both_folds = pytest.mark.parametrize("fold", [cpu.fold, triton_fold], ids=["cpu", "triton"])
+both_folds = pytest.mark.parametrize("fold", [on_the_cpu, by_triton])
 
 
-def empty_totals(layers, experts):
-    return totals.new_totals(layers, experts, torch.device("cpu"))
+def plain_loop(case):
+    totals = case.shape.split(case.new_totals())
+    layers, tokens, _ = case.ids.shape
+    described = [case.bucket] * tokens if case.buckets is None else case.buckets[case.first_token :]
+    real = [t for t in range(min(tokens, len(described))) if case.padding is None or not case.padding[t]]
+    gates = torch.zeros(case.ids.shape) if case.gates is None else case.gates
+    dropped = torch.zeros(case.ids.shape) if case.dropped is None else case.dropped
+    for layer in range(layers):
+        row = case.first_row + layer
+        stats = totals.stats[row]
+        stats[layout.STEPS] += bool(real)
+        stats[layout.UNGATED_STEPS] += bool(real) and case.gates is None
+        for token in real:
+            picks = [each[layer, token].tolist() for each in (case.ids, gates, dropped)]
+            if case.is_map or set(picks[0]) != {-1}:
+                stats[layout.TOKENS] += 1
+                count_token(case, totals, row, described[token], *picks)
+        stats[layout.PADDING_TOKENS] = tokens - stats[layout.TOKENS]
+    return totals
 
 
-def plain_loop(sums, run, padding):
-    counts, gate_sums, stats = (part.numpy() for part in totals.split(sums))
-    for layer, ids in enumerate(run.ids):
-        row = run.first_row + layer
-        stats[row, totals.STEPS] += 1
-        stats[row, totals.UNGATED_STEPS] += not run.gates
-        gates = run.gates[layer] if run.gates else torch.zeros(ids.shape)
-        for token, picks in enumerate(zip(ids.tolist(), gates.tolist(), strict=True)):
-            for expert, gate in zip(*picks, strict=True):
-                is_real = padding is None or not padding[token]
-                if is_real and 0 <= expert < counts.shape[1] and abs(gate) < 65536:
-                    counts[row, expert] += 1
-                    gate_sums[row, expert] += int(gate * 2**24)
+def count_token(case, totals, row, bucket, ids, gates, dropped):
+    shape, stats, cells = case.shape, totals.stats[row], totals.cells[bucket, row]
+    for column, (slot, gate, is_dropped) in enumerate(zip(ids, gates, dropped, strict=True)):
+        if not 0 <= slot < shape.ids:
+            stats[layout.SKIPPED_PICKS] += slot == -1 and not case.is_map
+            stats[layout.INVALID_IDS] += not -1 <= slot < shape.ids + shape.shared_experts
+            continue
+        stats[layout.REPEATED_IDS] += slot in ids[:column] and not case.is_map
+        expert = int(case.placement[row, slot]) if shape.slots else slot
+        if expert == -1:
+            stats[layout.INVALID_IDS] += 1
+        elif not abs(gate) < 65536:
+            stats[layout.NON_FINITE_GATES] += 1
+        elif is_dropped:
+            cells[layout.DROPS, expert] += 1
+        else:
+            cells[layout.PICKS, expert] += 1
+            cells[layout.GATE_SUM, expert] += int(gate * 2**24)
+            if shape.slots:
+                totals.slot_counts[row, slot] += 1
 
 
 @st.composite
-def steps(draw):
+def cases(draw):
+    def one_of(*choices):
+        return draw(st.sampled_from(choices))
+
     torch.manual_seed(draw(st.integers(0, 2**32)))
-    layers, experts = draw(st.integers(1, 4)), draw(st.sampled_from([1, 5, 32, 256]))
-    shape = (layers, draw(st.sampled_from([0, 1, 7, 64, 150])), draw(st.sampled_from([1, 3, 8])))
-    spill = draw(st.sampled_from([0, 2]))
-    ids = torch.randint(-spill, experts + spill, shape).to(
-        draw(st.sampled_from([torch.int64, torch.int32, torch.int16]))
+    experts = one_of(1, 5, 32, 256)
+    shape = Shape(5, experts, buckets=6, shared_experts=one_of(0, 1), slots=one_of(0, 0, experts + 3))
+    size = (one_of(1, 3), one_of(0, 1, 7, 64, 150), one_of(1, 3, 8))
+    wider = (*size[:2], size[2] + one_of(0, 1))  # engines slice shared experts' columns off
+    spill = one_of(0, 2)
+    ids = torch.randint(-spill, shape.ids + spill, wider).to(one_of(torch.int64, torch.int32, torch.int16))
+    if one_of(False, True):
+        ids[torch.rand(size[:2]) < 0.2] = -1
+    gates = torch.rand(wider) * 3 - 0.5
+    if one_of(False, True):
+        gates[torch.rand(wider) < 0.1] = one_of(torch.nan, torch.inf, -torch.inf, 1e30, 0.0)
+    gate_type, padded_share = (
+        one_of(torch.float32, torch.bfloat16, torch.float16, None),
+        one_of(0, 0.4, 0.99, 1),
     )
-    gates = torch.rand(shape) * 3 - 0.5
-    if draw(st.booleans()):
-        gates[torch.rand(shape) < 0.1] = draw(st.sampled_from([torch.nan, torch.inf, -torch.inf, 1e30, 0.0]))
-    gate_type = draw(st.sampled_from([torch.float32, torch.bfloat16, torch.float16, None]))
-    run = Run(draw(st.integers(0, 2)), list(ids), list(gates.to(gate_type)) if gate_type else [])
-    padded_share = draw(st.sampled_from([None, 0.0, 0.4, 1.0]))
-    return experts, run, None if padded_share is None else torch.rand(shape[1]) < padded_share
+    return Case(
+        shape,
+        ids[..., : size[2]],
+        gates.to(gate_type)[..., : size[2]] if gate_type else None,
+        dropped=one_of(None, None, torch.rand(size) < 0.3),
+        padding=one_of(None, torch.rand(size[1]) < padded_share),
+        buckets=one_of(None, torch.randint(6, (one_of(0, 5, size[1], 200),)).tolist()),
+        bucket=one_of(0, 2),
+        first_token=one_of(0, 3),
+        first_row=one_of(0, 2),
+        is_map=one_of(False, False, True),
+        placement=torch.randint(-1, experts, (5, shape.slots)).int() if shape.slots else None,
+    )
 
 
 @both_folds
-@given(steps())
-def test_a_fold_equals_a_plain_loop(fold, step):
-    experts, run, padding = step
-    folded, expected = empty_totals(6, experts), empty_totals(6, experts)
-    fold(folded, run, padding, None)
-    plain_loop(expected, run, padding)
-    assert torch.equal(folded, expected)
+@settings(max_examples=150)
+@given(cases())
+def test_a_fold_equals_a_plain_loop(fold, case):
+    np.testing.assert_equal(vars(fold(case)), vars(plain_loop(case)))
 
 
 def test_the_folds_agree_on_a_long_prefill():
     torch.manual_seed(0)
-    ids, gates = torch.randint(0, 256, (3, 9000, 8)), torch.rand(3, 9000, 8).bfloat16()
-    padding = torch.rand(9000) < 0.2
-    on_cpu, by_triton = empty_totals(3, 256), empty_totals(3, 256)
-    cpu.fold(on_cpu, Run(0, list(ids), list(gates)), padding, None)
-    triton_fold(by_triton, Run(0, list(ids), list(gates)), padding, None)
-    assert torch.equal(on_cpu, by_triton)
-    assert totals.split(on_cpu)[0].sum(1).tolist() == [8 * int((~padding).sum())] * 3
+    ids, gates = torch.randint(0, 256, (2, 5000, 8)), torch.rand(2, 5000, 8).bfloat16()
+    case = Case(Shape(2, 256, 6), ids, gates, padding=torch.rand(5000) < 0.2, buckets=[1] * 4000 + [4] * 1000)
+    totals = on_the_cpu(case)
+    np.testing.assert_equal(vars(totals), vars(by_triton(case)))
+    assert totals.cells[:, :, layout.PICKS].sum((0, 2)).tolist() == [8 * int((~case.padding).sum())] * 2
 
 
 @both_folds
-def test_an_id_that_only_looks_valid_in_32_bits_is_not_counted(fold):
-    sums = empty_totals(1, 4)
-    fold(sums, Run(0, [torch.tensor([[2**32 + 1, 2]])]), None, None)
-    assert totals.split(sums)[0].tolist() == [[0, 0, 1, 0]]
+def test_a_step_counts_when_only_its_last_token_is_real(fold):
+    case = Case(
+        Shape(1, 4, 6), torch.zeros((1, 1500, 1), dtype=torch.int64), padding=torch.arange(1500) < 1499
+    )
+    assert fold(case).stats[0, [layout.STEPS, layout.TOKENS]].tolist() == [1, 1]
+
+
+@both_folds
+def test_an_id_that_only_looks_valid_in_fewer_bits_is_not_counted(fold):
+    totals = fold(Case(Shape(1, 4, 6), torch.tensor([[[2**32 + 2, 2**16 + 2, 2]]])))
+    assert totals.cells[0, 0, layout.PICKS].tolist() == [0, 0, 1, 0]
+    assert totals.stats[0, [layout.INVALID_IDS, layout.REPEATED_IDS]].tolist() == [2, 0]
 
 
 @both_folds
 def test_counts_stay_exact_when_huge(fold):
-    sums = empty_totals(1, 2)
-    sums[0, 0] = 2**53
-    fold(sums, Run(0, [torch.tensor([[0]])]), None, None)
-    assert sums[0, 0].item() == 2**53 + 1
+    totals = fold(Case(Shape(1, 2, 6), torch.tensor([[[0]]]), start=2**53))
+    assert totals.cells[0, 0, layout.PICKS].tolist() == [2**53 + 1, 2**53]
 
 
 @both_folds
 def test_only_layers_with_both_stamps_are_timed(fold):
-    sums = empty_totals(5, 2)
     stamps = torch.tensor([[1, 9], [2**60, 2**60 + 70], [0, 0], [5, 0], [0, 5]])
-    fold(sums, Run(1, [torch.tensor([[0]])] * 4), None, stamps)
-    stats = totals.split(sums)[2]
-    assert stats[:, totals.TIMED_STEPS].tolist() == [0, 1, 0, 0, 0]
-    assert stats[:, totals.TIME_NS].tolist() == [0, 70, 0, 0, 0]
+    case = Case(
+        Shape(5, 2, 6), torch.zeros((4, 1, 1), dtype=torch.int64), first_row=1, timing=Timing(stamps, 3)
+    )
+    columns = [layout.TIMED_STEPS, layout.TIME_WEIGHT, layout.TIME_NS]
+    assert fold(case).stats[:, columns].tolist() == [[0, 0, 0], [1, 3, 210], [0, 0, 0], [0, 0, 0], [0, 0, 0]]
+    assert not fold(replace(case, padding=torch.tensor([True]))).stats[:, columns].any()
 
 
 def test_the_kernels_compile_for_real_gpus():

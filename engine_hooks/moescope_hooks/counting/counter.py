@@ -1,38 +1,15 @@
 """What the recorder needs from a device."""
 
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import torch
 
-from moescope_hooks.counting.totals import Reading
-
-START, END = 0, 1  # the columns of a clock's stamps
-
-
-@dataclass(slots=True)
-class Run:
-    """The choices of consecutive layers, alike in shape, type and device. One fold adds a whole run.
-
-    In the usual step every layer is in one run.
-    """
-
-    first_row: int
-    ids: list[torch.Tensor] = field(default_factory=list)  # each [tokens, top_k], contiguous
-    gates: list[torch.Tensor] = field(default_factory=list)  # likewise, or empty if unknown
-
-    @property
-    def rows(self) -> slice:
-        return slice(self.first_row, self.first_row + len(self.ids))
-
-
-class Clock(Protocol):
-    """Times the layers of one step."""
-
-    def stamp(self, row: int, edge: int) -> None: ...
-
-    def finish(self) -> torch.Tensor:
-        """The stamps, int64 `[layers, 2]` in nanoseconds; 0 where none was taken."""
+from moescope_hooks.counting.buckets import Batch
+from moescope_hooks.counting.clock import Clock, Timing
+from moescope_hooks.counting.run import Run, Tokens
+from moescope_hooks.counting.totals import Reading, Totals
 
 
 class Counter(Protocol):
@@ -43,14 +20,28 @@ class Counter(Protocol):
     def is_capturing(self) -> bool:
         """Whether work queued now goes into a CUDA graph."""
 
-    def hold(self, tensor: torch.Tensor) -> torch.Tensor:
+    def hold(self, tensor: torch.Tensor) -> Any:
         """The tensor as it is kept until the fold."""
 
     def clock(self) -> Clock | None:
         """A clock for this step, or None if the step is not timed."""
 
-    def fold(self, run: Run, padding: torch.Tensor | None, stamps: torch.Tensor | None) -> None:
-        """Adds the run, less the tokens marked in `padding` (bool `[tokens]`)."""
+    def announce(self, batch: Batch | None, *, after: Batch | None) -> None:
+        """The batch that the next steps run, in place of `after`."""
 
-    def read(self, *, drain: bool) -> Reading:
-        """A copy of the totals, for the sender's thread. With `drain`, it includes all queued folds."""
+    def description(self, batch: Batch | None) -> torch.Tensor | None:
+        """What a fold queued now reads its tokens' buckets from."""
+
+    def place(self, physical_to_logical: torch.Tensor) -> None:
+        """Later folds take the experts of physical ids from this int32 `[layers, slots]`."""
+
+    def fold(self, run: Run, tokens: Tokens, timing: Timing | None) -> None: ...
+
+    def totals(self) -> AbstractContextManager[Totals[torch.Tensor]]:
+        """For what few models record, and plain tensor operations add."""
+
+    def read(self, buckets: Callable[[], int], *, drain: bool) -> Reading:
+        """A copy of the totals up to that many buckets, for the sender's thread.
+
+        It includes every batch that has been replaced, and with `drain` all queued folds.
+        """

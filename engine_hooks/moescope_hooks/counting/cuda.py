@@ -1,19 +1,24 @@
-"""Counting on an NVIDIA GPU. The engine's threads only queue kernels; they never wait."""
+"""Counting on an NVIDIA GPU. The engine's threads only queue work; they never wait."""
 
 import ctypes
 import itertools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import numpy as np
 import torch
 
 from moescope_hooks.counting import kernels
-from moescope_hooks.counting.counter import Run
-from moescope_hooks.counting.totals import Reading, new_totals
+from moescope_hooks.counting.buckets import Batch
+from moescope_hooks.counting.clock import Clock, Timing
+from moescope_hooks.counting.run import Run, Tokens
+from moescope_hooks.counting.totals import NO_PICK, Reading, Shape, Totals
 
 # In eager mode each stamp costs the host a launch. A prime avoids beating with an engine's own cycles.
 EAGER_STEPS_PER_TIMED_STEP = 61
+MAX_GRAPH_TOKENS = 2**18
 READ_ATTEMPTS = 8
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
@@ -21,27 +26,31 @@ CU_STREAM_CAPTURE_MODE_RELAXED = 2
 _counters_in_graphs: set["CudaCounter"] = set()
 
 
-class CudaClock:
+class CudaClock(Clock):
     """Stamps run on a forked stream, so the model's next kernel does not queue behind them."""
 
-    def __init__(self, layers: int, fork: torch.cuda.Stream, *, is_rehearsal: bool = False) -> None:
+    def __init__(self, shape: Shape, weight: int, device: torch.device, fork: torch.cuda.Stream) -> None:
+        self._device = device
         self._fork = fork
-        self._is_rehearsal = is_rehearsal
-        self._stamps = torch.zeros((layers, 2), dtype=torch.int64, device=fork.device)
+        super().__init__(shape, weight)
 
-    def stamp(self, row: int, edge: int) -> None:
-        self._fork.wait_stream(torch.cuda.current_stream(self._fork.device))
-        with torch.cuda.device(self._fork.device), torch.cuda.stream(self._fork):
-            kernels.stamp(self._stamps, row, edge)
+    def _blank(self, size: int) -> torch.Tensor:
+        return torch.zeros(size, dtype=torch.int64, device=self._device)
 
-    def finish(self) -> torch.Tensor:
-        torch.cuda.current_stream(self._fork.device).wait_stream(self._fork)
-        return self._stamps.zero_() if self._is_rehearsal else self._stamps
+    def _write(self, stamps: torch.Tensor, index: int) -> None:
+        self._fork.wait_stream(torch.cuda.current_stream(self._device))
+        with torch.cuda.device(self._device), torch.cuda.stream(self._fork):
+            kernels.stamp(stamps, index)
+
+    def _as_tensor(self, stamps: torch.Tensor) -> torch.Tensor:
+        torch.cuda.current_stream(self._device).wait_stream(self._fork)
+        return stamps
 
 
 class CudaCounter:
-    def __init__(self, layers: int, experts: int, device: torch.device) -> None:
+    def __init__(self, shape: Shape, device: torch.device) -> None:
         self.device = device
+        self._shape = shape
         if self.is_capturing():  # allocating now would break the capture
             raise RuntimeError(
                 "the first step on a GPU ran inside a CUDA graph capture; "
@@ -49,64 +58,109 @@ class CudaCounter:
             )
         # This thread may be in inference mode, or allocating into the pool of torch.compile's own graphs.
         with ThreadPoolExecutor(1) as elsewhere:
-            buffers = elsewhere.submit(_allocate, layers, experts, device).result()
-        self._totals, self._pinned, self._no_stamps = buffers
+            elsewhere.submit(self._allocate).result()
         # torch hands streams out from a small pool for each priority, and captures graphs on the default one.
         self._stamp_stream = torch.cuda.Stream(device, priority=-1)
         self._read_stream = torch.cuda.Stream(device, priority=-1)
         for stream in (self._read_stream, torch.cuda.current_stream(device)):
-            stream.wait_stream(torch.cuda.default_stream(device))  # where the buffers are zeroed
+            stream.wait_stream(torch.cuda.default_stream(device))  # where the buffers are filled
         self._eager_steps = itertools.count()
+        self._fences: dict[torch.cuda.Stream, torch.cuda.Event] = {}
+
+    def _allocate(self) -> None:
+        torch.cuda.set_device(self.device)
+        shape = self._shape
+        self._flat = torch.zeros(shape.size(shape.buckets), dtype=torch.int64, device=self.device)
+        self._totals = shape.split(self._flat)
+        self._pinned = _pinned(torch.empty_like(self._flat, device="cpu"))
+        self._placement = self._flat.new_full((shape.layers, shape.slots), NO_PICK, dtype=torch.int32)
+        self._graph_description = self._flat.new_full((1 + MAX_GRAPH_TOKENS,), -1, dtype=torch.int32)
+        # Blanks, so that all steps share one compiled kernel.
+        self._no_description = self._graph_description[:1].clone()
+        self._no_timing = Timing(self._flat.new_zeros((shape.layers, 2)), weight=0)
 
     def is_capturing(self) -> bool:
         with torch.cuda.device(self.device):
             return torch.cuda.is_current_stream_capturing()
 
     def hold(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.contiguous()
+        return tensor if tensor.stride(1) == 1 else tensor.contiguous()
 
     def clock(self) -> CudaClock | None:
-        if self.is_capturing():
-            return CudaClock(len(self._totals), self._stamp_stream)
-        # The first step's time is mostly libraries starting up. Its stamps run only so that they compile.
-        step = next(self._eager_steps)
-        if step == 0 or step % EAGER_STEPS_PER_TIMED_STEP == 1:
-            return CudaClock(len(self._totals), self._stamp_stream, is_rehearsal=step == 0)
-        return None
+        weight = 1
+        if not self.is_capturing():
+            step = next(self._eager_steps)
+            if step > 1 and step % EAGER_STEPS_PER_TIMED_STEP != 1:
+                return None
+            # The first step's time is mostly libraries starting up. Its stamps run only so that they compile.
+            weight = min(step, EAGER_STEPS_PER_TIMED_STEP)
+        return CudaClock(self._shape, weight, self.device, self._stamp_stream)
 
-    def fold(self, run: Run, padding: torch.Tensor | None, stamps: torch.Tensor | None) -> None:
+    def announce(self, batch: Batch | None, *, after: Batch | None) -> None:
+        if self.is_capturing():  # nothing runs now, and a replay has a batch of its own
+            return
+        if after and after.borrowed:
+            stream = torch.cuda.current_stream(self.device)
+            self._fences[stream] = stream.record_event()
+        if batch and batch.tokens:
+            description = _pinned(batch.description[: len(self._graph_description)])
+            self._graph_description[: len(description)].copy_(description, non_blocking=True)
+        else:
+            self._graph_description[:1].fill_(0 if batch else -1)
+
+    def description(self, batch: Batch | None) -> torch.Tensor | None:
+        if self.is_capturing():
+            return self._graph_description
+        # A copy of its own, since another thread may announce a batch before this step's fold runs.
+        return _pinned(batch.description).to(self.device, non_blocking=True) if batch else None
+
+    def place(self, physical_to_logical: torch.Tensor) -> None:
+        if self.is_capturing():
+            raise RuntimeError("the placement changed inside a CUDA graph capture")
+        self._placement.copy_(_pinned(physical_to_logical), non_blocking=True)
+
+    def fold(self, run: Run, tokens: Tokens, timing: Timing | None) -> None:
+        if tokens.description is None:
+            tokens = tokens._replace(description=self._no_description)
+        elif tokens.description is self._graph_description:
+            _counters_in_graphs.add(self)
+            if run.first_token + len(run.like.ids) > MAX_GRAPH_TOKENS:
+                raise ValueError(f"a CUDA graph may hold at most {MAX_GRAPH_TOKENS} tokens")
+        with torch.cuda.device(self.device):
+            kernels.fold(self._shape, self._totals, self._placement, run, tokens, timing or self._no_timing)
+
+    def totals(self) -> AbstractContextManager[Totals[torch.Tensor]]:
         if self.is_capturing():
             _counters_in_graphs.add(self)
-        with torch.cuda.device(self.device):
-            # Blank stamps, so that timed and untimed steps share one compiled kernel.
-            kernels.fold(self._totals, run, padding, self._no_stamps if stamps is None else stamps)
+        return nullcontext(self._totals)
 
-    def read(self, *, drain: bool) -> Reading:
+    def read(self, buckets: Callable[[], int], *, drain: bool) -> Reading:
         torch.cuda.set_device(self.device)  # or this thread would open a context on GPU 0
         _allow_waiting_during_captures()
         if drain:
             torch.cuda.synchronize(self.device)
+        for fence in list(self._fences.values()):
+            self._read_stream.wait_event(fence)
         # A copy taken during a fold holds part of a step. Nothing would be lost, since the rest goes into
         # the next window, but two equal copies in a row keep steps whole.
-        reading = self._copy()
+        reading = self._copy(buckets()).copy()
         for _ in range(READ_ATTEMPTS):
-            previous, reading = reading, self._copy()
-            if np.array_equal(previous, reading):
+            if np.array_equal(reading, latest := self._copy(buckets())):
                 break
+            reading = latest.copy()
         return reading
 
-    def _copy(self) -> Reading:
+    def _copy(self, buckets: int) -> Reading:
+        size = self._shape.size(buckets)
         with torch.cuda.stream(self._read_stream):
-            self._pinned.copy_(self._totals, non_blocking=True)
+            self._pinned[:size].copy_(self._flat[:size], non_blocking=True)
         self._read_stream.synchronize()
-        return self._pinned.numpy().copy()
+        return self._pinned[:size].numpy()
 
 
-def _allocate(layers: int, experts: int, device: torch.device) -> tuple[torch.Tensor, ...]:
-    """The totals, pinned memory to copy them to, and blank stamps."""
-    torch.cuda.set_device(device)
-    totals = new_totals(layers, experts, device)
-    return totals, torch.empty_like(totals, device="cpu", pin_memory=True), totals.new_zeros((layers, 2))
+def _pinned(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that the GPU fetches when it gets there. torch does not reuse the memory before then."""
+    return tensor.pin_memory()
 
 
 def _allow_waiting_during_captures() -> None:

@@ -2,68 +2,143 @@
 
 import torch
 
-from moescope_hooks.counting.counter import Clock, Counter, Run
+from moescope_hooks.counting import extras
+from moescope_hooks.counting.buckets import IGNORED, Batch, phase_bucket
+from moescope_hooks.counting.clock import Clock, Timing
+from moescope_hooks.counting.counter import Counter
+from moescope_hooks.counting.ledger import Ledger
+from moescope_hooks.counting.run import Picks, Run, Tokens
+from moescope_hooks.counting.tensors import as_picks, check_picks
+
+Tensor = torch.Tensor
 
 
 class Step:
-    def __init__(self, padding: torch.Tensor | None, top_k: int | None, capturing: bool) -> None:
-        self.runs: list[tuple[Counter, Run]] = []
+    def __init__(self, ledger: Ledger, padding: Tensor | None, phase: str, batch: Batch | None) -> None:
+        if padding is not None and padding.dtype != torch.bool:  # an attention mask means the opposite
+            raise TypeError(f"padding must be bool, true for tokens to leave out, not {padding.dtype}")
+        self.is_captured = ledger.is_capturing()
+        self._ledger = ledger
         self._padding = padding
-        self._top_k = top_k
-        self._capturing = capturing
+        self._bucket = phase_bucket(phase)
+        self._batch = batch
+        self._runs: list[tuple[Counter, Run]] = []
+        self._routers: list[tuple[Counter, extras.RouterSums]] = []
         self._clocks: dict[Counter, Clock | None] = {}
-        self._continuation: object = None  # what the next layer must look like to join the last run
+        self._tokens: dict[Counter, Tokens] = {}
+        # What the next layer must be like to join the last run.
+        self._next_row: int | None = None
+        self._kind: object = None
 
-    def add(self, counter: Counter, row: int, ids: torch.Tensor, gates: torch.Tensor | None) -> None:
-        """`ids` and `gates` are `[tokens, top_k]`. This runs for every layer, so it checks only new runs."""
-        kind = (counter, ids.shape, ids.dtype, None if gates is None else (gates.shape, gates.dtype))
-        if (row, kind) != self._continuation:
-            self._check_capture(counter)
-            self._check_tensors(ids, gates)
-            self.runs.append((counter, Run(row)))
-        self._continuation = (row + 1, kind)
-        run = self.runs[-1][1]
+    def add(
+        self,
+        layer: int,
+        ids: Tensor,
+        gates: Tensor | None,
+        dropped: Tensor | None,
+        first_token: int | None,
+        is_map: bool,
+    ) -> None:
+        """This runs for every layer of every step, so only a layer that starts a run is checked."""
+        is_plain = type(ids) is Tensor and ids.ndim == 2 and (gates is None or type(gates) is Tensor)
+        if not is_plain or dropped is not None:
+            ids, gates, dropped = as_picks(ids, gates, dropped)
+        if gates is not None and gates.requires_grad:
+            gates = gates.detach()
+        row = self._ledger.rows.get(layer, -1)
+        kind = (
+            (ids.device, ids.shape, ids.dtype, ids.stride(), first_token, is_map),
+            gates is not None and (gates.device, gates.shape, gates.dtype, gates.stride()),
+            dropped is not None and (dropped.device, dropped.shape, dropped.dtype, dropped.stride()),
+        )
+        if row != self._next_row or kind != self._kind:
+            self._start_run(layer, Picks(ids, gates, dropped), first_token, is_map)
+            self._kind = kind
+        self._next_row = row + 1
+        counter, run = self._runs[-1]
+        self._ledger.row_counters[row] = counter
         run.ids.append(counter.hold(ids))
         if gates is not None:
-            run.gates.append(counter.hold(gates.detach() if gates.requires_grad else gates))
+            run.gates.append(counter.hold(gates))
+        if dropped is not None:
+            run.dropped.append(counter.hold(dropped))
 
-    def stamp(self, counter: Counter, row: int, edge: int) -> None:
+    def add_router(self, layer: int, probabilities: Tensor | None, bias: Tensor | None) -> None:
+        if (either := bias if probabilities is None else probabilities) is None:
+            return
+        counter = self._counter_on(either.device)
+        is_real = None
+        if probabilities is not None:
+            probabilities = probabilities.detach().flatten(0, -2)
+            self._check_tokens(len(probabilities), first_token=None)
+            is_real = self._tokens_on(counter).buckets(0, len(probabilities), counter.device) != IGNORED
+        sums = extras.sum_router(self._ledger.shape, self._ledger.row(layer), probabilities, is_real, bias)
+        self._routers.append((counter, sums))
+
+    def stamp(self, layer: int, expert: int | None, edge: int) -> None:
+        row = self._ledger.row(layer)
+        if (counter := self._ledger.likely_counter(row)) is None:
+            return
         if counter not in self._clocks:
             self._check_capture(counter)
             self._clocks[counter] = counter.clock()
         if clock := self._clocks[counter]:
-            clock.stamp(row, edge)
+            clock.stamp(row, expert, edge)
 
     def finish(self, *, count: bool) -> None:
         # Clocks finish even in a discarded step: a capture cannot end while a forked stream is open.
-        stamps = {counter: clock.finish() for counter, clock in self._clocks.items() if clock}
-        if count:
-            for counter, run in self.runs:
-                counter.fold(run, self._padding_on(counter.device), stamps.get(counter))
+        timings = {counter: clock.finish() for counter, clock in self._clocks.items() if clock}
+        if not count:
+            return
+        if self._runs and self._ledger.is_capturing() != self.is_captured:
+            raise RuntimeError("a CUDA graph capture began or ended inside a step; capture whole steps")
+        for counter, run in self._runs:
+            timing = timings.get(counter)
+            counter.fold(run, self._tokens_on(counter), timing)
+            if timing and timing.expert_ns is not None:
+                self._add_expert_times(counter, run, timing)
+        for counter, sums in self._routers:
+            with counter.totals() as totals:
+                extras.add_router(totals, sums)
 
-    def _padding_on(self, device: torch.device) -> torch.Tensor | None:
-        if self._padding is None:
-            return None
-        # An asynchronous copy to the host could be read before it lands.
-        return self._padding.to(device, non_blocking=device.type != "cpu").reshape(-1).contiguous()
+    def _start_run(self, layer: int, picks: Picks, first_token: int | None, is_map: bool) -> None:
+        ledger = self._ledger
+        row = ledger.row(layer)
+        counter = self._counter_on(picks.ids.device)
+        ledger.check_placed()
+        check_picks(picks, None if is_map else ledger.declared_top_k, ledger.shape.shared_experts)
+        self._check_tokens(len(picks.ids), first_token)
+        if not is_map and ledger.declared_top_k is None:
+            ledger.top_k = picks.ids.shape[1]
+        self._runs.append((counter, Run(row, picks, is_map, int(first_token or 0))))
+
+    def _add_expert_times(self, counter: Counter, run: Run, timing: Timing) -> None:
+        buckets = self._tokens_on(counter).buckets(run.first_token, len(run.like.ids), counter.device)
+        with counter.totals() as totals:
+            extras.add_expert_times(totals, run.rows, timing, is_real=buckets != IGNORED)
+
+    def _tokens_on(self, counter: Counter) -> Tokens:
+        if counter not in self._tokens:
+            if (padding := self._padding) is not None:
+                # An asynchronous copy to the host could be read before it lands.
+                padding = padding.to(counter.device, non_blocking=counter.device.type != "cpu")
+                padding = padding.reshape(-1).contiguous()
+            self._tokens[counter] = Tokens(padding, counter.description(self._batch), self._bucket)
+        return self._tokens[counter]
+
+    def _counter_on(self, device: torch.device) -> Counter:
+        counter = self._ledger.counter_on(device)
+        self._check_capture(counter)
+        return counter
 
     def _check_capture(self, counter: Counter) -> None:
-        if counter.is_capturing() and not self._capturing:
+        if counter.is_capturing() and not self.is_captured:
             raise RuntimeError("a CUDA graph capture began inside a step; capture whole steps")
 
-    def _check_tensors(self, ids: torch.Tensor, gates: torch.Tensor | None) -> None:
-        if ids.is_floating_point() or ids.dtype == torch.bool:
-            raise TypeError(f"expert_ids must be integers, not {ids.dtype}")
-        if ids.ndim != 2 or not ids.shape[1] or self._top_k not in (None, ids.shape[1]):
-            raise ValueError(f"expert_ids must be [tokens, {self._top_k or 'top_k'}], not {list(ids.shape)}")
-        if gates is not None and (gates.shape, gates.device) != (ids.shape, ids.device):
-            raise ValueError(
-                f"gate_weights is {list(gates.shape)} on {gates.device}, "
-                f"but expert_ids is {list(ids.shape)} on {ids.device}"
-            )
-        if self._padding is None:
-            return
-        if self._padding.dtype != torch.bool:  # an attention mask means the opposite
-            raise TypeError(f"padding must be bool, true for tokens to leave out, not {self._padding.dtype}")
-        if self._padding.numel() != len(ids):
-            raise ValueError(f"padding has {self._padding.numel()} tokens, but expert_ids has {len(ids)}")
+    def _check_tokens(self, tokens: int, first_token: int | None) -> None:
+        if self._padding is not None and self._padding.numel() != tokens:
+            raise ValueError(f"padding has {self._padding.numel()} tokens, but the layer has {tokens}")
+        if first_token is None and self._batch and self._batch.tokens > tokens:
+            raise ValueError(f"the requests have {self._batch.tokens} tokens, but the layer has {tokens}")
+        if first_token is not None and first_token < 0:
+            raise ValueError(f"first_token must not be negative, as {first_token} is")

@@ -1,36 +1,69 @@
 """The layout of the running totals, which both folds add to and the sender reads.
 
-Totals are int64 `[layers, 2 * experts + STATS]`. A row holds each expert's picks, then each expert's
-gate sum, then the layer's statistics. They only grow: a window is the difference of two readings, so
-nothing is reset under a running engine and a CUDA graph can keep one address.
+Totals are one flat int64 array for each device. They only grow: a window is the difference of two readings,
+so nothing is reset under a running engine and a CUDA graph can keep one address.
 """
 
-from typing import TypeVar
+import math
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-STATS = 4
-STEPS, UNGATED_STEPS, TIMED_STEPS, TIME_NS = range(STATS)
+# The columns of `stats`. The first six are the audit's, in its order.
+STATS = 13
+TOKENS, PADDING_TOKENS, SKIPPED_PICKS, INVALID_IDS, NON_FINITE_GATES, REPEATED_IDS = range(6)
+STEPS, UNGATED_STEPS, TIMED_STEPS, TIME_WEIGHT, TIME_NS, PROBABILITY_TOKENS, BIAS_STEPS = range(6, STATS)
+# The planes of `extras`. BIAS is the one thing that is overwritten rather than added to.
+EXTRAS = 3
+EXPERT_TIME_NS, PROBABILITY_SUM, BIAS = range(EXTRAS)
+# The planes of `cells`.
+PLANES = 3
+PICKS, GATE_SUM, DROPS = range(PLANES)
 
 # Gate weights are summed in fixed point. Integer sums are the same in any order and on any device,
 # and lose no precision as they grow.
 GATE_SCALE = 2.0**24
 # A pick whose weight is not below this (NaN and infinity included) comes from a broken row, and is not load.
 GATE_LIMIT = 2.0**16
+NO_PICK = -1
 
-Reading = NDArray[np.int64]  # totals, copied to the host
-Totals = TypeVar("Totals", torch.Tensor, Reading)
-
-
-def new_totals(layers: int, experts: int, device: torch.device) -> torch.Tensor:
-    # A tensor made in inference mode could not be updated outside it.
-    with torch.inference_mode(False):
-        return torch.zeros((layers, 2 * experts + STATS), dtype=torch.int64, device=device)
+Reading = NDArray[np.int64]  # the start of the totals, copied to the host
+Array = TypeVar("Array", torch.Tensor, Reading)
 
 
-def split(totals: Totals) -> tuple[Totals, Totals, Totals]:
-    """Views of the picks and gate sums, both `[layers, experts]`, and the statistics `[layers, STATS]`."""
-    experts = (totals.shape[1] - STATS) // 2
-    return totals[:, :experts], totals[:, experts:-STATS], totals[:, -STATS:]
+@dataclass(frozen=True)
+class Totals(Generic[Array]):
+    """Views of the flat array. Buckets come last, so that a reading can stop after those in use."""
+
+    stats: Array  # [layers, STATS]
+    slot_counts: Array  # [layers, slots]
+    extras: Array  # [layers, EXTRAS, experts]
+    cells: Array  # [buckets, layers, PLANES, experts]
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    experts: int
+    buckets: int
+    shared_experts: int = 0
+    slots: int = 0  # 0 if the ids are the experts' own
+
+    @property
+    def ids(self) -> int:
+        """How many ids stand for routed experts. Those of shared experts follow."""
+        return self.slots or self.experts
+
+    def size(self, buckets: int) -> int:
+        return self.layers * (STATS + self.slots + (EXTRAS + buckets * PLANES) * self.experts)
+
+    def split(self, flat: Array) -> Totals[Array]:
+        parts: list[Array] = []
+        for row in ((STATS,), (self.slots,), (EXTRAS, self.experts)):
+            size = self.layers * math.prod(row)
+            parts.append(flat[:size].reshape(self.layers, *row))
+            flat = flat[size:]
+        return Totals(parts[0], parts[1], parts[2], flat.reshape(-1, self.layers, PLANES, self.experts))

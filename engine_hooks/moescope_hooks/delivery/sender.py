@@ -2,11 +2,19 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 
-from moescope_hooks.delivery.exporter import SENDER_THREAD, NotDeliveredError, RejectedError, WindowExporter
-from moescope_hooks.delivery.stream import Stream
+from moescope_hooks.delivery.exporter import (
+    SENDER_THREAD,
+    NotDeliveredError,
+    RejectedError,
+    WindowExporter,
+    logs_url,
+)
+from moescope_hooks.delivery.outbox import Outbox
 from moescope_schema.addresses import redacted
+from moescope_schema.window import Window
 
 logger = logging.getLogger("moescope")
 
@@ -15,11 +23,15 @@ ADVICE = "Start one with `moescope serve`, or check MOESCOPE_URL and MOESCOPE_TO
 
 
 class Sender:
-    def __init__(self, url: str, window_s: float, on_fault: Callable[[Exception], None]) -> None:
-        self._url = url
+    def __init__(
+        self, endpoint: str | None, window_s: float, outbox: Outbox, on_fault: Callable[[Exception], None]
+    ) -> None:
+        self._url = logs_url(endpoint)
         self._window_s = window_s
         self._on_fault = on_fault
-        self._streams: list[Stream] = []
+        self._outbox = outbox
+        self._unsent: deque[Window] = deque()
+        self._closed = False
         self._exporter: WindowExporter | None = None
         self._thread = threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True)
         self._closing = threading.Event()
@@ -27,16 +39,17 @@ class Sender:
         self._in_outage = False
         self._rejected_picks = 0
 
-    def watch(self, stream: Stream) -> None:
-        self._streams.append(stream)
-        if len(self._streams) == 1:
+    def start(self) -> None:
+        if self._thread.ident is None:
             self._thread.start()
 
-    def close(self, timeout_s: float) -> None:
-        if self._closing.is_set():
-            return
+    def finish_soon(self) -> None:
         self._closing.set()
-        if not self._streams:
+
+    def close(self, timeout_s: float) -> None:
+        was_closed, self._closed = self._closed, True
+        self._closing.set()
+        if was_closed or self._thread.ident is None:
             return
         self._thread.join(timeout_s)
         self._out_of_time.set()
@@ -56,19 +69,21 @@ class Sender:
         try:
             self._exporter = exporter = WindowExporter(self._url)
             while not self._closing.wait(self._window_s):
-                self._deliver(exporter, drain=False)
-            while not self._deliver(exporter, drain=True) and not self._out_of_time.wait(CLOSING_RETRY_S):
+                if self._deliver(exporter):
+                    self._unsent += self._outbox.cut(last=False)
+                    self._deliver(exporter)
+            self._unsent += self._outbox.cut(last=True)
+            while not self._deliver(exporter) and not self._out_of_time.wait(CLOSING_RETRY_S):
                 pass
         except Exception as error:
             self._on_fault(error)
 
-    def _deliver(self, exporter: WindowExporter, *, drain: bool) -> bool:
+    def _deliver(self, exporter: WindowExporter) -> bool:
         """Whether everything counted so far has been dealt with."""
         try:
-            for stream in list(self._streams):
-                self._send(exporter, stream)
-                stream.cut(drain=drain)
-                self._send(exporter, stream)
+            while self._unsent:
+                self._send(exporter, self._unsent[0])
+                self._unsent.popleft()
         except NotDeliveredError as problem:
             if not self._in_outage and not self._closing.is_set():  # `close` gives its own verdict
                 logger.warning(
@@ -84,16 +99,14 @@ class Sender:
         self._in_outage = False
         return True
 
-    def _send(self, exporter: WindowExporter, stream: Stream) -> None:
-        if stream.unsent is None:
-            return
+    def _send(self, exporter: WindowExporter, window: Window) -> None:
         try:
-            exporter.export(stream.unsent)
+            exporter.export(window)
         except RejectedError as reason:
-            self._count_rejection(int(stream.unsent.counts.sum()), reason)
-        stream.unsent = None
+            self._count_rejection(int(window.counts.sum()), reason)
 
     def _count_rejection(self, picks: int, reason: RejectedError) -> None:
+        self._outbox.count_loss(picks)
         before, self._rejected_picks = self._rejected_picks, self._rejected_picks + picks
         if self._rejected_picks.bit_length() > before.bit_length():  # each time the loss doubles
             logger.error(

@@ -1,100 +1,122 @@
 """Cuts one device's running totals into numbered windows."""
 
-import operator
-import secrets
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
 
+from moescope_hooks.counting import totals as layout
 from moescope_hooks.counting.counter import Counter
-from moescope_hooks.counting.totals import (
-    GATE_SCALE,
-    STEPS,
-    TIME_NS,
-    TIMED_STEPS,
-    UNGATED_STEPS,
-    Reading,
-    split,
-)
-from moescope_schema.window import Bucket, Source, Window, check_layer_ids, check_range, check_shape
+from moescope_hooks.counting.ledger import Ledger
+from moescope_hooks.counting.totals import GATE_SCALE, Reading, Totals
+from moescope_schema.window import Audit, Counts, Placement, Scores, Source, Status, Window
+from moescope_schema.wire import AUDIT_ARRAYS
 
-
-@dataclass
-class Labels:
-    """What a recorder's windows say about the model."""
-
-    model: str
-    layer_ids: list[int]
-    experts: int
-    top_k: int  # 0 until it is known
-    gpu_id: int | None
-
-    @classmethod
-    def checked(
-        cls, model: str, layer_ids: Sequence[int], experts: int, top_k: int | None, gpu_id: int | None
-    ) -> Self:
-        """Raises now for anything that the collector would refuse later."""
-        if not isinstance(model, str):
-            raise TypeError(
-                f"model must be the name to store the routing under, not a {type(model).__name__}"
-            )
-        experts = operator.index(experts)
-        check_shape(1, len(layer_ids), experts)
-        layer_ids = [operator.index(layer) for layer in layer_ids]
-        check_layer_ids(layer_ids)
-        if top_k is not None:
-            check_range("top_k", top_k, 1, experts)
-        labels = cls(model, layer_ids, experts, operator.index(top_k or 0), gpu_id)
-        labels.new_source(device_index=0)
-        return labels
-
-    def new_source(self, device_index: int) -> Source:
-        gpu_id = device_index if self.gpu_id is None else operator.index(self.gpu_id)
-        return Source(self.model, gpu_id, stream=secrets.randbits(63))
+HEARTBEAT_S = 10
 
 
 class Stream:
-    """Holds at most one window, unchanged until it is acknowledged.
-
-    In an outage the totals simply keep growing behind it, and the next window covers the whole gap:
-    resolution is lost, tokens are not, and memory stays flat.
-    """
-
-    def __init__(self, labels: Labels, counter: Counter) -> None:
-        self.unsent: Window | None = None
-        self._labels = labels
+    def __init__(self, ledger: Ledger, counter: Counter, source: Source) -> None:
+        self._ledger = ledger
         self._counter = counter
-        self._source = labels.new_source(counter.device.index or 0)
+        self._source = source
         self._sequence = 0
-        self._cut_at: Reading | int = 0
+        self._cut_at = np.zeros(ledger.shape.size(ledger.shape.buckets), np.int64)
         self._cut_ns = time.time_ns()
+        self._status = Status()
+        self._heartbeat_due = time.monotonic() + HEARTBEAT_S
 
-    def cut(self, *, drain: bool) -> None:
-        """Makes all that was counted since the last cut the unsent window, unless there is nothing."""
-        reading = self._counter.read(drain=drain)
-        start_ns, self._cut_ns = self._cut_ns, max(self._cut_ns, time.time_ns())  # clocks can step back
-        counts, gate_sums, stats = split(reading - self._cut_at)
-        ran = counts.any(axis=1)
-        self._cut_at = reading
-        if not ran.any():
-            return
-        gates = np.where(stats[ran][:, [UNGATED_STEPS]] > 0, np.nan, gate_sums[ran] / GATE_SCALE)
-        steps, timed_steps, time_ns = stats[ran].T[[STEPS, TIMED_STEPS, TIME_NS]].astype(np.uint64)
-        self.unsent = Window(
+    def cut(self, status: Status, placements: tuple[Placement, ...], *, drain: bool) -> Window | None:
+        """All that was counted since the last cut. None if there is no news and no heartbeat is due."""
+        ledger = self._ledger
+        reading = self._counter.read(ledger.buckets.extent, drain=drain)
+        earlier = self._cut_at[: len(reading)]
+        grown = ledger.shape.split(reading - earlier)
+        earlier[:] = reading
+        start_ns = self._cut_ns
+        self._cut_ns = max(
+            start_ns, time.time_ns(), *(each.since_ns for each in placements)
+        )  # clocks step back
+
+        has_picks = np.asarray(grown.cells.any(axis=(2, 3)))  # [buckets, layers]
+        ran = has_picks.any(axis=0) | grown.stats.any(axis=1)
+        if not (ran.any() or placements or status != self._status or time.monotonic() >= self._heartbeat_due):
+            return None
+        self._status, self._heartbeat_due = status, time.monotonic() + HEARTBEAT_S * 0.9  # ticks jitter
+        used = np.flatnonzero(has_picks.any(axis=1) & (not self._source.mirror))
+        layers = slice(None) if ran.all() else ran
+        grown = Totals(
+            grown.stats[layers], grown.slot_counts[layers], grown.extras[layers], grown.cells[used][:, layers]
+        )
+        labels = ledger.buckets.labels()
+        self._sequence += 1
+        return Window(
             source=self._source,
-            sequence=self._sequence,
+            sequence=self._sequence - 1,
             start_ns=start_ns,
             end_ns=self._cut_ns,
-            top_k=self._labels.top_k,
-            buckets=(Bucket(),),
-            layer_ids=np.array(self._labels.layer_ids, np.uint16)[ran],
-            counts=counts[None, ran].astype(np.uint64),
-            gate_sums=gates[None].astype(np.float32),
-            steps=np.maximum(steps, timed_steps),  # a reading may fall between the two
-            timed_steps=timed_steps,
-            time_ns=time_ns,
+            top_k=ledger.top_k,
+            shared_experts=ledger.shape.shared_experts,
+            status=status,
+            placements=placements,
+            buckets=tuple(labels[bucket] for bucket in used.tolist()),
+            layer_ids=np.array(list(ledger.rows), np.uint16)[layers],
+            audit=Audit(*_unsigned(grown.stats.T[: len(AUDIT_ARRAYS)])),
+            slot_counts=None if self._source.mirror else _if_any(grown.slot_counts),
+            **_cells(grown),
+            **_times(grown),
+            **_router(grown, biases=ledger.shape.split(reading).extras[layers, layout.BIAS]),
         )
-        self._sequence += 1
+
+
+def _cells(grown: Totals[Reading]) -> dict[str, Any]:
+    gate_sums = grown.cells[:, :, layout.GATE_SUM].astype(np.float32) / np.float32(GATE_SCALE)
+    gate_sums[:, grown.stats[:, layout.UNGATED_STEPS] > 0] = np.nan
+    return {
+        "counts": _unsigned(grown.cells[:, :, layout.PICKS]),
+        "gate_sums": gate_sums,
+        "drops": _if_any(grown.cells[:, :, layout.DROPS]),
+    }
+
+
+def _times(grown: Totals[Reading]) -> dict[str, Any]:
+    """A sampled step stands for those that were not timed, so times are scaled to give the weighted mean."""
+    steps, timed_steps, weight, time_ns = grown.stats.T[
+        [layout.STEPS, layout.TIMED_STEPS, layout.TIME_WEIGHT, layout.TIME_NS]
+    ]
+    timed_steps = np.minimum(timed_steps, steps) * (weight > 0)  # a reading may fall between them
+    scale = timed_steps / np.maximum(weight, 1)
+    expert_ns = _if_any(grown.extras[:, layout.EXPERT_TIME_NS])
+    return {
+        "steps": _unsigned(steps),
+        "timed_steps": _unsigned(timed_steps),
+        "time_ns": (time_ns * scale).round().astype(np.uint64),
+        "expert_time_ns": None
+        if expert_ns is None
+        else (expert_ns * scale[:, None]).round().astype(np.uint64),
+    }
+
+
+def _router(grown: Totals[Reading], biases: Reading) -> dict[str, Any]:
+    return {
+        "router_probabilities": _means(
+            grown.extras[:, layout.PROBABILITY_SUM], grown.stats[:, layout.PROBABILITY_TOKENS]
+        ),
+        "router_biases": _means(biases, np.minimum(grown.stats[:, layout.BIAS_STEPS], 1)),
+    }
+
+
+def _means(sums: Reading, counts: Reading) -> Scores | None:
+    """Fixed-point `[layers, experts]` over `[layers]`. NaN where the count is 0; None if all are."""
+    if not counts.any():
+        return None
+    means: Scores = (sums / np.where(counts > 0, counts * GATE_SCALE, np.nan)[:, None]).astype(np.float32)
+    return means
+
+
+def _unsigned(counts: Reading) -> Counts:
+    return counts.view(np.uint64)
+
+
+def _if_any(counts: Reading) -> Counts | None:
+    return _unsigned(counts) if counts.any() else None

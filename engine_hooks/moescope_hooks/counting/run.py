@@ -1,0 +1,51 @@
+"""What one fold adds: some layers' picks, and whose tokens made them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from moescope_hooks.counting.buckets import IGNORED
+
+
+class Picks(NamedTuple):
+    """One layer's choices. Each tensor is `[tokens, width]`."""
+
+    ids: torch.Tensor
+    gates: torch.Tensor | None = None
+    dropped: torch.Tensor | None = None
+
+
+@dataclass(slots=True)
+class Run:
+    """The choices of consecutive layers, alike in shape, type and device. Usually that is a whole step."""
+
+    first_row: int
+    like: Picks  # the first layer's tensors, for their shapes and types
+    is_map: bool = False  # a column for each expert: ids cannot repeat, and a token may have no pick at all
+    first_token: int = 0  # where its tokens start in the step's batch
+    # What `Counter.hold` made of each layer's tensors. The last two are empty if they were not given.
+    ids: list[Any] = field(default_factory=list)
+    gates: list[Any] = field(default_factory=list)
+    dropped: list[Any] = field(default_factory=list)
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first_row, self.first_row + len(self.ids))
+
+
+class Tokens(NamedTuple):
+    """Whose tokens a step runs, on the device that folds them."""
+
+    padding: torch.Tensor | None = None  # bool [tokens]
+    description: torch.Tensor | None = None  # a Batch's, or one that starts with -1, which describes nothing
+    bucket: int = 0  # for tokens that are not described
+
+    def buckets(self, first_token: int, tokens: int, device: torch.device) -> torch.Tensor:
+        """Int64 `[tokens]`, IGNORED for padding. It does not wait for the device."""
+        buckets = torch.full((tokens,), self.bucket, device=device)
+        if (description := self.description) is not None:
+            place = torch.arange(first_token + 1, first_token + 1 + tokens, device=device)
+            described = description[place.clamp(max=len(description) - 1)]
+            buckets = buckets.where(description[0] < 0, described.where(place <= description[0], IGNORED))
+        return buckets if self.padding is None else buckets.masked_fill_(self.padding, IGNORED)
