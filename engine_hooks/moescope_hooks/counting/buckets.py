@@ -14,6 +14,7 @@ from moescope_schema.limits import as_label
 from moescope_schema.window import Bucket
 
 PHASES = ("", "prefill", "decode")  # these have the first buckets, for good
+NOT_TRAFFIC = "not traffic"  # in place of a phase: an engine's health check, say, which counts as padding
 OTHER = "other"
 MIN_BUCKETS = 2 * len(PHASES)  # each phase, and its overflow
 MAX_BATCH_TOKENS = 2**24
@@ -69,12 +70,16 @@ class BucketTable:
             for tokens, phase, tenant, request_id in requests:
                 key = (phase, tenant or "", request_id if self._is_sampled(request_id) else "")
                 lengths.append(tokens)
-                buckets.append(self._buckets[key] if key in self._buckets else self._borrow(*key))
+                if phase == NOT_TRAFFIC:
+                    buckets.append(IGNORED)
+                else:
+                    buckets.append(self._buckets[key] if key in self._buckets else self._borrow(*key))
             if min(lengths) < 0 or (tokens := sum(lengths) - 1) > MAX_BATCH_TOKENS:
                 raise ValueError(f"requests must have 0 or more tokens each, and {MAX_BATCH_TOKENS} at most")
             description = np.repeat(np.array(buckets, np.int32), lengths)
             description[0] = tokens
-            batch = Batch(torch.from_numpy(description), frozenset(buckets).difference(range(len(PHASES))))
+            borrowed = frozenset(buckets).difference(range(IGNORED, len(PHASES)))
+            batch = Batch(torch.from_numpy(description), borrowed)
             if batch.borrowed:
                 self._batches.add(batch)
                 self._wanted |= batch.borrowed
