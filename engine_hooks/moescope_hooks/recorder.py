@@ -227,6 +227,15 @@ class Recorder:
         if step is not None:  # compiled code opens no step, but may have to end one that eager code opened
             _eagerly(step.finish)(count=completed and self._recording)
 
+    def is_timing(self) -> bool:
+        """Whether the step under way is in the sample that is timed. If not, its timers can be skipped."""
+        try:
+            step = None if is_dynamo_compiling() else getattr(self._thread, "step", None)
+            return step is not None and step.is_timed()
+        except Exception as error:
+            self.fail(error)
+            return False
+
     def start_timer(self, layer: int, expert: int | None = None, *, _edge: int = START) -> None:
         try:
             step = None if is_dynamo_compiling() else getattr(self._thread, "step", None)

@@ -77,13 +77,12 @@ class Step:
 
     def stamp(self, layer: int, expert: int | None, edge: int) -> None:
         row = self._ledger.row(layer)
-        if (counter := self._ledger.likely_counter(row)) is None:
-            return
-        if counter not in self._clocks:
-            self._check_capture(counter)
-            self._clocks[counter] = counter.clock()
-        if clock := self._clocks[counter]:
+        if (counter := self._ledger.likely_counter(row)) and (clock := self._clock_on(counter)):
             clock.stamp(row, expert, edge)
+
+    def is_timed(self) -> bool:
+        clocks = [self._clock_on(counter) for counter in self._ledger.counters.values()]
+        return not clocks or any(clocks)
 
     def finish(self, *, count: bool) -> None:
         # Clocks finish even in a discarded step: a capture cannot end while a forked stream is open.
@@ -125,6 +124,12 @@ class Step:
                 padding = padding.reshape(-1).contiguous()
             self._tokens[counter] = Tokens(padding, counter.description(self._batch), self._bucket)
         return self._tokens[counter]
+
+    def _clock_on(self, counter: Counter) -> Clock | None:
+        if counter not in self._clocks:
+            self._check_capture(counter)
+            self._clocks[counter] = counter.clock()
+        return self._clocks[counter]
 
     def _counter_on(self, device: torch.device) -> Counter:
         counter = self._ledger.counter_on(device)
