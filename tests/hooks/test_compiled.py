@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from models import EXPERTS, TOP_K, padded_batch, tiny_model
+from models import CACHE, EXPERTS, TOP_K, RouterLog, padded_batch, tiny_model, tokens_by
 from moescope_hooks import Recorder, instrument
 
 
@@ -48,14 +48,51 @@ def test_a_model_that_was_compiled_and_run_before_it_was_hooked(compiler, model,
     assert tokens() == [2 * 15] * 2
 
 
-def test_generation_that_compiles_itself(model, collector, name, tokens):
+@pytest.mark.parametrize("options", [{}, {"prefill_chunk_size": 4}], ids=str)
+def test_generation_that_compiles_itself(options, model, collector, name):
     config = transformers.CompileConfig(backend="eager", mode=None, fullgraph=True)
     config._compile_all_devices = True  # as it does unasked on a GPU
+    options = options | {"max_new_tokens": 4, "cache_implementation": "static", "compile_config": config}
     batch = padded_batch()
-    with instrument(model, model=name, endpoint=collector.url):
-        model.generate(**batch, max_new_tokens=4, cache_implementation="static", compile_config=config)
+    with instrument(model, model=name, endpoint=collector.url) as hooks:
+        with hooks.requests(tenants=["a", "b", "a"]):
+            model.generate(**batch, **options)
+        with hooks.requests(tenants=["c", "c", "c"]):
+            model.generate(**batch, **options)
+        model.generate(**batch, **options)
         model(**batch)
-    assert tokens() == [15 + 3 * 3 + 15] * 2
+    assert tokens_by(collector, name, "tenant", "phase") == {
+        **{("a", "prefill"): 12, ("a", "decode"): 6, ("b", "prefill"): 3, ("b", "decode"): 3},
+        **{("c", "prefill"): 15, ("c", "decode"): 9, ("", "prefill"): 30, ("", "decode"): 9},
+    }
+
+
+@pytest.mark.parametrize("compiler", [whole, with_a_graph_break, layer_by_layer])
+def test_compiled_passes_have_a_phase_and_labels(compiler, model, collector, name):
+    compiled, ids = compiler(model), padded_batch(lengths=(4, 4))["input_ids"]
+    cache = transformers.DynamicCache(config=model.config)
+    with instrument(model, model=name, endpoint=collector.url) as hooks:
+        compiled(ids, **{CACHE: cache})
+        for tenants in (["a", "b"], ["b", "c"]):
+            with hooks.requests(tenants=tenants):
+                compiled(ids[:, :1], **{CACHE: cache})
+    assert tokens_by(collector, name, "tenant", "phase") == {
+        ("", "prefill"): 8,
+        ("a", "decode"): 1,
+        ("b", "decode"): 2,
+        ("c", "decode"): 1,
+    }
+
+
+def test_llama4_compiles_whole(collector, name):
+    model, batch = tiny_model("llama4_text", num_hidden_layers=2), padded_batch()
+    with torch.no_grad():
+        with RouterLog(model).listening() as log:
+            model(**batch)
+        with instrument(model, model=name, endpoint=collector.url):
+            whole(model)(**batch)
+    expected = log.tally(batch["attention_mask"].bool(), layers=2)[0]
+    assert collector.counts(name, 2, EXPERTS).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("step_is_compiled", [False, True])

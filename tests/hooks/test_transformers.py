@@ -3,10 +3,13 @@
 import copy
 import pickle
 
+import accelerate
 import numpy as np
 import pytest
 import torch
 import transformers
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from transformers.distributed.tensor_parallel import ALL_PARALLEL_STYLES
 
 from models import (
     EXPERTS,
@@ -49,7 +52,7 @@ def test_generation_from_a_padded_batch_is_counted_exactly(family, device, hooke
         assert torch.equal(model.generate(**batch, **GREEDY), unhooked)
     np.testing.assert_array_equal(stored(), expected)
     assert expected[-1].sum() == (15 + 3 * 5) * TOP_K
-    assert (expected[0].sum() == 0) == (family == "deepseek_v3")  # its first layer is dense
+    assert (expected[0].sum() == 0) == (family in ("deepseek_v3", "glm4_moe"))  # a dense first layer
 
 
 @pytest.mark.parametrize("options", [{}, {"cache_implementation": "static", "disable_compile": True}])
@@ -140,28 +143,75 @@ def test_a_recomputed_forward_is_counted_once(hooked, stored):
     assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
 
 
-def test_on_off_and_on_again(hooked, stored):
-    model, batch = tiny_model(), padded_batch()
-    attributes = set(vars(model))
+@pytest.mark.parametrize("family", ["granitemoe", "llama4_text"])
+def test_on_off_and_on_again(family, hooked, stored):
+    def state():
+        return [
+            (type(each), set(vars(each)), len(each._forward_hooks), len(each._forward_pre_hooks))
+            for each in model.modules()
+        ]
+
+    model, batch = tiny_model(family), padded_batch()
+    before = state()
     for _ in range(2):
         with hooked(model):
             model(**batch)
             with pytest.raises(ValueError, match="already instrumented"):
                 hooked(model)
+        assert state() == before
         model(**batch)
     assert stored().sum() == 2 * 15 * TOP_K * LAYERS
-    assert set(vars(model)) == attributes
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+def test_a_model_cast_to_bf16_after_hooking_counts_past_256(hooked, stored):
+    model = tiny_model()
+    with hooked(model):
+        model.to(torch.bfloat16)(torch.full((257, 1), 5))
+    assert stored()[stored() > 0].tolist() == [257] * LAYERS * TOP_K
+
+
+def spread(model, devices, folder):
+    parts = ["model.embed_tokens", "model.rotary_emb", "model.norm", "lm_head"]
+    layers = {f"model.layers.{layer}": device for layer, device in enumerate(devices)}
+    accelerate.dispatch_model(model, dict.fromkeys(parts, devices[0]) | layers, offload_dir=folder)
+
+
+@pytest.mark.parametrize("devices", [["cpu", "disk", "disk"], [0, "cpu", 0], [0, 1, 0]], ids=str)
+@pytest.mark.parametrize("hooks_come_first", [False, True])
+def test_layers_spread_over_devices(devices, hooks_come_first, hooked, stored, tmp_path):
+    if any(isinstance(each, int) and each >= torch.cuda.device_count() for each in devices):
+        pytest.skip("needs more GPUs")
+    model, batch = tiny_model("mixtral"), padded_batch(device=devices[0])
+    if not hooks_come_first:
+        spread(model, devices, tmp_path)
+    with hooked(model):
+        if hooks_come_first:
+            spread(model, devices, tmp_path)
+        sequences, expected = generate_and_tally(model, batch)
+    np.testing.assert_array_equal(stored(), expected)
+    assert torch.equal(model.generate(**batch, **GREEDY), sequences)
+
+
+def test_identity_is_passed_on(collector, name):
+    model = tiny_model()
+    model.config._commit_hash = "0123abc"
+    with instrument(model, model=name, endpoint=collector.url, replica="east", rank=1, ranks=2, role="draft"):
+        model(**padded_batch())
+    columns = "DISTINCT revision, replica, rank, ranks, role"
+    assert collector.rows(f"SELECT {columns} FROM moe_windows WHERE model = '{name}:draft'") == [
+        {"revision": "0123abc", "replica": "east", "rank": 1, "ranks": 2, "role": "draft"}
+    ]
 
 
 @pytest.mark.parametrize(
     "part",
     [
-        "counting.cpu.fold",
-        "counting.cpu.CpuClock.stamp",
+        "counting.cpu.CpuCounter.fold",
         "counting.step.Step.add",
-        "adapters.transformers.padding.PaddingFinder.find",
-        "adapters.transformers.padding._remembering",
+        "counting.step.Step.stamp",
+        "counting.step.Step.is_timed",
+        "adapters.transformers.passes.find_padding",
+        "adapters.transformers.generation._reporting",
         "delivery.stream.Stream.cut",
     ],
 )
@@ -187,12 +237,11 @@ def test_the_models_own_error_passes_and_recording_goes_on(hooked, stored):
 
 def test_experts_that_are_bypassed_are_reported_not_shown_as_idle(hooked, messages):
     model = tiny_model()
-    for layer in model.model.layers:
-        layer.block_sparse_moe.forward = lambda hidden_states: hidden_states
+    model.model.layers[1].block_sparse_moe.forward = lambda hidden_states: hidden_states
     with hooked(model):
         model(**padded_batch())
     (message,) = messages()
-    assert "without calling its experts" in message
+    assert "layers [1] are not counted" in message
 
 
 def test_continuous_batching_is_reported_not_miscounted(hooked, stored):
@@ -207,8 +256,6 @@ def test_continuous_batching_is_reported_not_miscounted(hooked, stored):
 
 
 def test_picks_of_identity_experts_are_not_load(hooked, collector, name):
-    if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
-        pytest.skip("LongCat has no standard experts module in this transformers")
     sizes = {"num_layers": 2, "n_routed_experts": EXPERTS, "zero_expert_num": 8, "moe_topk": TOP_K}
     model = tiny_model(
         "longcat_flash", **sizes, ffn_hidden_size=16, expert_ffn_hidden_size=16, num_hidden_layers=4
@@ -228,16 +275,28 @@ def test_layers_that_are_given_the_input_ids_are_not_taken_for_the_whole_model(h
     assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
 
 
-def test_a_dense_model_is_refused():
-    with pytest.raises(UnsupportedModelError, match="LlamaForCausalLM has no Mixture-of-Experts layer"):
-        instrument(tiny_model("llama"))
+def test_experts_that_are_called_by_keyword(hooked, stored):
+    def forward(hidden_states):
+        _, weights, ids = block.gate(hidden_states)
+        output = block.experts(hidden_states.flatten(0, 1), top_k_weights=weights, top_k_index=ids)
+        return output.view_as(hidden_states)
+
+    model, batch = tiny_model("mixtral"), padded_batch()
+    block = model.model.layers[0].mlp
+    block.forward = forward
+    with hooked(model), RouterLog(model).listening() as log:
+        model(**batch)
+    np.testing.assert_array_equal(stored(), log.tally(batch["attention_mask"].bool())[0])
 
 
-def test_an_moe_of_another_kind_is_refused_by_name():
-    config = transformers.SwitchTransformersConfig(
-        vocab_size=16, d_model=8, d_ff=8, num_layers=3, num_heads=1
-    )
-    with pytest.raises(
-        UnsupportedModelError, match=r"SwitchTransformersModel does not use the standard experts call"
-    ):
-        instrument(transformers.SwitchTransformersModel(config))
+def test_expert_parallelism_is_refused():
+    model = tiny_model("mixtral")
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (2,))
+        for layer in model.model.layers:
+            ALL_PARALLEL_STYLES["grouped_gemm"].shard_param(layer.mlp.experts, "down_proj", mesh)
+        with pytest.raises(UnsupportedModelError, match="MixtralForCausalLM is split by expert parallelism"):
+            instrument(model)
+    finally:
+        torch.distributed.destroy_process_group()

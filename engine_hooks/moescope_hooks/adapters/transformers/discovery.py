@@ -1,23 +1,23 @@
-"""Finds a model's MoE layers by the shape of their calls, not from a list of families."""
+"""Finds a model's MoE layers and the stacks that run them, or says why it cannot be counted."""
 
-import inspect
 import re
 from dataclasses import dataclass
 
 from torch import nn
 
-# What follows `hidden_states` in the standard experts call. Both tensors are [tokens, top_k].
-EXPERTS_CALLS = (["top_k_index", "top_k_weights"], ["router_indices", "routing_weights"])
+from moescope_hooks.adapters.transformers.kinds import KINDS
+from moescope_hooks.adapters.transformers.layer import MoeLayer, UnsupportedModelError, parameter_names
 
 
-class UnsupportedModelError(ValueError):
-    """The model has no MoE layer, or none that can be counted exactly."""
+@dataclass(frozen=True)
+class Stack:
+    module: nn.Module  # runs its layers once per step, and is given their attention mask
+    layers: dict[int, MoeLayer]  # by the model's own layer index
 
 
 @dataclass(frozen=True)
 class MoeLayout:
-    stack: nn.Module  # runs all the layers once per step, and is given the attention mask
-    layers: dict[int, nn.Module]  # the experts module of each MoE layer, by the model's own layer index
+    stacks: list[Stack]  # one, or an encoder and a decoder
     experts: int
 
 
@@ -25,34 +25,72 @@ def find_layout(model: nn.Module) -> MoeLayout:
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a transformers model, not a {type(model).__name__}")
     name = type(model).__name__
-    found = {path: module for path, module in model.named_modules() if _is_experts(module)}
+    found = _known_layers(model)
+    if unknown := _unknown_kinds(model, list(found)):
+        raise UnsupportedModelError(
+            f"{name} has MoE layers of a kind that cannot be counted ({', '.join(unknown)}). "
+            "Report its routing through moescope_hooks.Recorder instead."
+        )
     if not found:
-        raise UnsupportedModelError(_why_none(model))
-    if any(getattr(module, "_is_expert_parallel", False) for module in found.values()):
+        raise UnsupportedModelError(f"{name} has no Mixture-of-Experts layer, so there is nothing to record.")
+    if any(_is_expert_parallel(module) for module in model.modules()):
         raise UnsupportedModelError(f"{name} is split by expert parallelism, which is not supported.")
 
-    stacks = {_stack_of(model, path) for path in found}
-    if len(stacks) > 1:
+    parts: dict[str, dict[str, MoeLayer]] = {}
+    for path, layer in found.items():
+        parts.setdefault(_stack_of(model, path), {})[path] = layer
+    if len(parts) > 1 and not _are_encoder_and_decoder(list(parts)):
         raise UnsupportedModelError(
-            f"{name} has MoE layers in several parts ({', '.join(sorted(stacks))}). "
+            f"{name} has MoE layers in several parts ({', '.join(part or name for part in parts)}). "
             "Instrument each part under a name of its own."
         )
-    sizes = {int(module.num_experts) for module in found.values()}
+    sizes = {layer.experts for layer in found.values()}
     if len(sizes) > 1:
         raise UnsupportedModelError(
             f"The layers of {name} differ in their number of experts: {sorted(sizes)}."
         )
-    layers = dict(zip(_layer_indices(list(found)), found.values(), strict=True))
-    return MoeLayout(model.get_submodule(stacks.pop()), layers, sizes.pop())
+
+    stacks, first = [], 0
+    for part, layers in parts.items():  # a decoder's layers are numbered on from its encoder's
+        indices, depth = _layer_indices(model, list(layers))
+        numbered = {first + index: layer for index, layer in zip(indices, layers.values(), strict=True)}
+        stacks.append(Stack(model.get_submodule(part), numbered))
+        first += depth
+    return MoeLayout(stacks, sizes.pop())
 
 
-def parameter_names(module: nn.Module) -> list[str]:
-    """Of the class's `forward`: accelerate and others replace the instance's."""
-    return list(inspect.signature(type(module).forward).parameters)[1:]
+def _known_layers(model: nn.Module) -> dict[str, MoeLayer]:
+    found: dict[str, MoeLayer] = {}
+    for path, module in model.named_modules():  # parents first
+        if not any(_contains(known, path) for known in found):
+            layers = (kind(module) for kind in KINDS)
+            if layer := next(filter(None, layers), None):
+                found[path] = layer
+    return found
 
 
-def _is_experts(module: nn.Module) -> bool:
-    return hasattr(module, "num_experts") and parameter_names(module)[1:3] in EXPERTS_CALLS
+def _unknown_kinds(model: nn.Module, known: list[str]) -> list[str]:
+    """The classes that seem to hold experts, and neither contain a known layer nor are part of one."""
+    classes = {
+        type(module).__name__
+        for path, module in model.named_modules()
+        if (hasattr(module, "num_experts") or isinstance(getattr(module, "experts", None), nn.Module))
+        and not hasattr(module, "config_class")  # whole models keep the number for their loss
+        and not any(_contains(path, other) or _contains(other, path) for other in known)
+    }
+    return sorted(name for name in classes if not (known and re.search("Router|Gat(e|ing)$", name)))
+
+
+def _contains(outer: str, inner: str) -> bool:
+    return not outer or f"{inner}.".startswith(f"{outer}.")
+
+
+def _is_expert_parallel(module: nn.Module) -> bool:
+    """Such a module keeps the number of its own experts, and a DTensor of everyone's weights."""
+    return hasattr(module, "num_experts") and any(
+        hasattr(weights, "placements") and weights.ndim == 3 and len(weights) != module.num_experts
+        for weights in module.parameters(recurse=False)
+    )
 
 
 def _stack_of(model: nn.Module, path: str) -> str:
@@ -65,18 +103,17 @@ def _stack_of(model: nn.Module, path: str) -> str:
     return path
 
 
-def _layer_indices(paths: list[str]) -> list[int]:
-    """`model.layers.3.mlp.experts` is layer 3. Where the paths do not tell, layers are numbered in order."""
-    numbers = [next((int(part) for part in path.split(".") if part.isdigit()), 0) for path in paths]
-    return numbers if len(set(numbers)) == len(numbers) else list(range(len(paths)))
+def _are_encoder_and_decoder(parts: list[str]) -> bool:
+    return [part.rpartition(".")[2] for part in parts] == ["encoder", "decoder"]
 
 
-def _why_none(model: nn.Module) -> str:
-    name = type(model).__name__
-    others = {type(module).__name__ for module in model.modules() if hasattr(module, "num_experts")}
-    if others := others - {name}:
-        return (
-            f"{name} does not use the standard experts call (it has {', '.join(sorted(others))}). "
-            "Report its routing through moescope_hooks.Recorder instead."
+def _layer_indices(model: nn.Module, paths: list[str]) -> tuple[list[int], int]:
+    """`model.layers.3.mlp.experts` is layer 3. Also returns the number of layers, dense ones included."""
+    places = [re.match(r"(.*?)(?:^|\.)(\d+)(?:\.|$)", path) for path in paths]
+    indices = [int(place[2]) if place else 0 for place in places]
+    if len(set(indices)) < len(indices):
+        shared = [path for path, index in zip(paths, indices, strict=True) if indices.count(index) > 1]
+        raise UnsupportedModelError(
+            f"{type(model).__name__} has several sets of experts in one layer ({', '.join(shared[:2])})."
         )
-    return f"{name} has no Mixture-of-Experts layer, so there is no routing to record."
+    return indices, len(list(model.get_submodule(places[0][1]).children())) if places[0] else 1

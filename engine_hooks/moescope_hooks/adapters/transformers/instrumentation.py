@@ -1,53 +1,50 @@
-"""`instrument()`: forward hooks that feed a `Recorder`."""
+"""`instrument()`: hooks on a transformers model that feed a `Recorder`."""
 
 import sys
-import threading
 import weakref
-from functools import partial
-from typing import Any, Self
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self, Unpack
 
 from torch import nn
 
 from moescope_hooks.adapters.transformers.discovery import MoeLayout, find_layout
-from moescope_hooks.adapters.transformers.padding import PaddingFinder
+from moescope_hooks.adapters.transformers.generation import GenerationWatcher
+from moescope_hooks.adapters.transformers.labels import RowLabels
+from moescope_hooks.adapters.transformers.passes import Passes
 from moescope_hooks.adapters.transformers.patches import Patches
+from moescope_hooks.options import Options
 from moescope_hooks.recorder import CLOSE_TIMEOUT_S, Recorder
 
-# These families pass a skipped pick to the experts as a real id with weight 0.
-FAMILIES_WITH_DUMMY_PICKS = ("longcat_flash", "zaya")
+SHARED_EXPERTS_SETTINGS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
 
 _instrumented_stacks: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
 def instrument(
-    hf_model: nn.Module,
-    *,
-    model: str | None = None,
-    endpoint: str | None = None,
-    window_s: float = 10.0,
-    gpu_id: int | None = None,
+    hf_model: nn.Module, *, model: str | None = None, **options: Unpack[Options]
 ) -> "Instrumentation":
     """Records the routing of a transformers MoE until the returned handle is closed.
 
         with instrument(hf_model, model="granite"):
             hf_model.generate(...)
 
-    `model` defaults to the name that the model was loaded by; the other options are `Recorder`'s.
+    `model` defaults to the name that the model was loaded by, and `revision` to its commit, if its config
+    keeps that. The other options are `Recorder`'s.
     Raises `UnsupportedModelError` for a model whose routing cannot be counted.
     """
     layout = find_layout(hf_model)
-    if layout.stack in _instrumented_stacks:
+    if any(stack.module in _instrumented_stacks for stack in layout.stacks):
         raise ValueError("This model is already instrumented, and would be counted twice. Close that handle.")
-    weights = next(next(iter(layout.layers.values())).parameters(), None)
-    recorder = Recorder(
-        model=model or getattr(hf_model, "name_or_path", None) or type(hf_model).__name__,
-        layers=list(layout.layers),
-        experts=layout.experts,
-        endpoint=endpoint,
-        window_s=window_s,
-        gpu_id=gpu_id,
-        device=None if weights is None or weights.is_meta else weights.device,
-    )
+    layers = {index: layer for stack in layout.stacks for index, layer in stack.layers.items()}
+    weights = next(layers[min(layers)].probes[0].module.parameters(), None)
+    defaults: Options = {
+        "revision": _setting(hf_model, "_commit_hash") or "",
+        "shared_experts": _setting(layout.stacks[0].module, *SHARED_EXPERTS_SETTINGS) or 0,
+        "device": None if weights is None or weights.is_meta else weights.device,
+    }
+    name = model or getattr(hf_model, "name_or_path", None) or type(hf_model).__name__
+    recorder = Recorder(model=name, layers=list(layers), experts=layout.experts, **defaults | options)
     return Instrumentation(hf_model, layout, recorder)
 
 
@@ -56,28 +53,35 @@ class Instrumentation:
 
     def __init__(self, hf_model: nn.Module, layout: MoeLayout, recorder: Recorder) -> None:
         self.recorder = recorder
-        self._stack: nn.Module | None = layout.stack
-        self._thread = threading.local()  # `in_pass` and `saw_experts`, of the forward pass under way
-        self._padding = PaddingFinder()
-        config = getattr(layout.stack, "config", None)
-        self._has_dummy_picks = getattr(config, "model_type", None) in FAMILIES_WITH_DUMMY_PICKS
+        self._stacks = [stack.module for stack in layout.stacks]
+        self._labels = RowLabels(recorder)
+        self._patches = Patches(recorder.fail)
 
-        _instrumented_stacks.add(layout.stack)
-        self._patches = patches = Patches(recorder.fail)
-        for layer, experts in layout.layers.items():
-            patches.hook(experts, partial(self._before_experts, layer), partial(self._after_experts, layer))
-        patches.hook(layout.stack, self._before_stack, self._after_stack)
+        _instrumented_stacks.update(self._stacks)
+        generation = GenerationWatcher(self._labels.describe)
         for module in hf_model.modules():
-            self._padding.watch_generate(module, patches)
+            generation.watch(module, self._patches)
+        for stack in layout.stacks:
+            generates = stack is layout.stacks[-1]
+            Passes(stack, recorder, self._labels, generation if generates else None).attach(self._patches)
         # Code compiled before now does not notice new hooks, and would run uncounted.
         if dynamo := sys.modules.get("torch._dynamo"):
             dynamo.reset_code_caches()
 
+    def requests(
+        self, *, tenants: Sequence[str] | None = None, ids: Sequence[str] | None = None
+    ) -> AbstractContextManager[None]:
+        """Labels the rows of the batches that this thread runs inside the block.
+
+        with hooks.requests(tenants=["acme", "zenith"], ids=["r1", "r2"]):
+            hf_model.generate(**two_prompts)
+        """
+        return self._labels.applied(tenants, ids)
+
     def close(self, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
-        if self._stack is not None:
-            self._patches.undo()
-            _instrumented_stacks.discard(self._stack)
-            self._stack = None
+        self._patches.undo()
+        _instrumented_stacks.difference_update(self._stacks)
+        self._stacks = []
         self.recorder.close(timeout_s)
 
     def __enter__(self) -> Self:
@@ -86,26 +90,8 @@ class Instrumentation:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _before_stack(self, inputs: dict[str, Any]) -> None:
-        self._thread.in_pass, self._thread.saw_experts = True, False
-        self.recorder.begin_step(self._padding.find(inputs))
 
-    def _before_experts(self, layer: int, inputs: dict[str, Any]) -> None:
-        if not getattr(self._thread, "in_pass", False):  # gradient checkpointing runs layers again
-            return
-        self._thread.saw_experts = True
-        ids = inputs["top_k_index"] if "top_k_index" in inputs else inputs["router_indices"]
-        gates = inputs["top_k_weights"] if "top_k_weights" in inputs else inputs["routing_weights"]
-        if self._has_dummy_picks:
-            ids = ids.masked_fill(gates == 0, -1)
-        self.recorder.record(layer, ids, gates)
-        self.recorder.start_timer(layer)
-
-    def _after_experts(self, layer: int, _: Any) -> None:
-        self.recorder.stop_timer(layer)
-
-    def _after_stack(self, output: Any) -> None:
-        self._thread.in_pass = False
-        self.recorder.end_step(completed=output is not None)
-        if output is not None and not getattr(self._thread, "saw_experts", True):
-            raise RuntimeError("the model ran without calling its experts modules, as fused MXFP4 ones do")
+def _setting(module: nn.Module, *names: str) -> Any:
+    """The first of these that the module's config sets."""
+    config = getattr(module, "config", None)
+    return next(filter(None, (getattr(config, name, None) for name in names)), None)

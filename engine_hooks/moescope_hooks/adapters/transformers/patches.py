@@ -7,13 +7,36 @@ from typing import Any
 
 from torch import nn
 
-from moescope_hooks.adapters.transformers.discovery import parameter_names
+from moescope_hooks.adapters.transformers.layer import parameter_names
+
+# Called in a method's place with the method, the module, and the positional and keyword arguments.
+Wrapper = Callable[[Callable[..., Any], nn.Module, tuple[Any, ...], dict[str, Any]], Any]
+Listener = Callable[[Any, dict[str, Any]], Any]
 
 
 class Patches:
     def __init__(self, on_fault: Callable[[Exception], None]) -> None:
         self._on_fault = on_fault
         self._undo = ExitStack()
+
+    def wrap(self, module: nn.Module, method: str, wrapper: Wrapper) -> None:
+        """For calls made in every layer, where torch's hooks alone would use most of our time budget.
+
+        The module moves to a subclass. Replacing its `forward` would be as fast, but accelerate and hub
+        kernels overwrite that, and the replicas of `DataParallel` would all run the first one's weights.
+        """
+        original: type = type(module)
+        was_wrapped = "_moescope_wrapper" in vars(module)
+        vars(module)["_moescope_wrapper"] = wrapper
+        if was_wrapped:  # by an earlier handle, whose subclass had to stay
+            return
+        module.__class__ = subclass = _wrapping(original, method)
+
+        @self._undo.callback
+        def unwrap() -> None:
+            if type(module) is subclass:  # unless FSDP or the like has subclassed it in turn
+                module.__class__ = original
+                del vars(module)["_moescope_wrapper"]
 
     def hook(
         self, module: nn.Module, before: Callable[[dict[str, Any]], None], after: Callable[[Any], None]
@@ -28,7 +51,7 @@ class Patches:
         self._undo.enter_context(module.register_forward_pre_hook(pre, with_kwargs=True))
         self._undo.enter_context(module.register_forward_hook(post, always_call=True))
 
-    def listen(self, model: nn.Module, method: str, listener: Callable[[Any, dict[str, Any]], Any]) -> None:
+    def listen(self, model: nn.Module, method: str, listener: Listener) -> None:
         """`listener` gets the method's result and keyword arguments, and returns the result to use."""
         if method in vars(model):
             self._undo.callback(setattr, model, method, getattr(model, method))
@@ -38,6 +61,21 @@ class Patches:
 
     def undo(self) -> None:
         self._undo.close()
+
+
+@functools.cache
+def _wrapping(original: Any, method: str) -> Any:
+    call = getattr(original, method)
+
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._moescope_wrapper(call, self, args, kwargs)
+
+    def reduce(self: Any, _: int) -> tuple[Any, ...]:
+        state = {name: value for name, value in self.__getstate__().items() if name != "_moescope_wrapper"}
+        return object.__new__, (original,), state
+
+    members = {method: wrapped, "__reduce_ex__": reduce, "__module__": original.__module__}
+    return type(original.__name__, (original,), members)
 
 
 class _Hook:
@@ -58,11 +96,7 @@ class _Hook:
 
 class _Method:
     def __init__(
-        self,
-        model: nn.Module,
-        name: str,
-        listener: Callable[[Any, dict[str, Any]], Any],
-        on_fault: Callable[[Exception], None],
+        self, model: nn.Module, name: str, listener: Listener, on_fault: Callable[[Exception], None]
     ) -> None:
         self._original = getattr(model, name)
         functools.update_wrapper(self, self._original, updated=())  # generate() inspects the signature
