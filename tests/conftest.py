@@ -1,10 +1,12 @@
 import os
 import uuid
+from contextlib import ExitStack
 
 import pytest
 import torch
 from hypothesis import settings
 
+from gpus import RealGpu, StandInGpu
 from support import Collector
 
 # Triton reads this when a kernel is defined, so it has to be set before any test imports one.
@@ -34,6 +36,34 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return request.param
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    pytest.importorskip("triton")
+    return RealGpu() if torch.cuda.is_available() else StandInGpu(monkeypatch)
+
+
+@pytest.fixture
+def new_recorder(collector, name):
+    """Makes recorders of one model, by default with one layer of four experts."""
+    from moescope_hooks import Recorder
+
+    with ExitStack() as stack:
+        defaults = {"model": name, "layers": 1, "experts": 4, "endpoint": collector.url}
+        yield lambda **options: stack.enter_context(Recorder(**defaults | options))
+
+
+@pytest.fixture
+def select(collector, name):
+    """Tuples of this test's model's rows, grouped by whatever is not an aggregate, and sorted."""
+
+    def select(columns, view="moe_expert_trace", where="true"):
+        source = f"{view} WHERE startsWith(model, '{name}') AND {where}"
+        rows = collector.rows(f"SELECT {columns} FROM {source} GROUP BY ALL ORDER BY ALL")
+        return [tuple(row.values()) for row in rows]
+
+    return select
 
 
 @pytest.fixture

@@ -3,18 +3,10 @@
 Compiled code reuses its buffers, so each layer is a step of its own, and is folded at once.
 """
 
-import itertools
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from moescope_hooks.recorder import Recorder
-
-# An operator takes only tensors and plain values, so it finds its recorder by a number.
-open_recorders: dict[int, "Recorder"] = {}
-keys = itertools.count()
+from moescope_hooks.lifecycle import open_recorders
 
 
 @torch.library.custom_op("moescope::record", mutates_args=())

@@ -1,16 +1,9 @@
 """The recorder: the one way in for every engine."""
 
-import atexit
-import functools
-import logging
-import os
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Concatenate, ParamSpec, Self, Unpack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch._C import _current_graph_task_id as backward_pass_id  # -1 outside a backward pass
@@ -20,38 +13,14 @@ from moescope_hooks import compiled
 from moescope_hooks.counting import tensors
 from moescope_hooks.counting.buckets import Batch, Requests
 from moescope_hooks.counting.clock import END, START
-from moescope_hooks.counting.counter import Counter
-from moescope_hooks.counting.ledger import CPU, Ledger
+from moescope_hooks.counting.ledger import CPU
 from moescope_hooks.counting.step import Step
-from moescope_hooks.delivery.outbox import Outbox
-from moescope_hooks.delivery.sender import Sender
-from moescope_hooks.delivery.stream import Stream
-from moescope_hooks.options import Options, checked_setup
-from moescope_schema.window import Placement
+from moescope_hooks.lifecycle import CLOSE_TIMEOUT_S, Lifecycle, guarded
 
-logger = logging.getLogger("moescope")
-
-CLOSE_TIMEOUT_S = 15.0
-
-Arguments = ParamSpec("Arguments")
+__all__ = ["CLOSE_TIMEOUT_S", "Recorder"]
 
 
-def _guarded(
-    method: Callable[Concatenate["Recorder", Arguments], None],
-) -> Callable[Concatenate["Recorder", Arguments], None]:
-    """For methods that run inside the model's forward pass, where nothing of ours may raise."""
-
-    @functools.wraps(method)
-    def guarded(recorder: "Recorder", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        try:
-            method(recorder, *args, **kwargs)
-        except Exception as error:
-            recorder.fail(error)
-
-    return guarded
-
-
-class Recorder:
+class Recorder(Lifecycle):
     """Counts what the routers of any torch MoE choose, and sends it to a collector.
 
         with Recorder(model="mine", layers=58, experts=256, top_k=8) as recorder:
@@ -61,21 +30,6 @@ class Recorder:
     `layers` is the number of MoE layers, or their indices. docs/hooks.md explains the options.
     Only the constructor raises. A later fault is logged once, kept in `fault`, and ends the recording.
     """
-
-    def __init__(
-        self, *, model: str, layers: int | Sequence[int], experts: int, **options: Unpack[Options]
-    ) -> None:
-        self.fault: Exception | None = None
-        self._setup = checked_setup(model, layers, experts, options)
-        self._endpoint = options.get("endpoint")
-        self._recording = True
-        self._warnings: set[str] = set()
-        self._placement: Placement | None = None
-        self._start_afresh()
-        if (device := options.get("device")) is not None:
-            self._ledger.counter_on(torch.empty(0, device=device).device)  # which resolves "cuda" to an index
-        self._key = next(compiled.keys)
-        compiled.open_recorders[self._key] = self
 
     def record(
         self,
@@ -92,7 +46,7 @@ class Recorder:
         `dropped` is true for picks that a full expert turned away. `first_token` says that these are only the
         requests' tokens from there on. Inside a step, GPU tensors must keep their values until it ends.
         """
-        try:  # not `_guarded`, which would add a tenth to the cost of a step
+        try:  # not `guarded`, which would add a tenth to the cost of a step
             if is_dynamo_compiling():
                 picks = (expert_ids, compiled.detached(gate_weights), dropped)
                 compiled.record(self._key, *self._rows, layer, *picks, first_token, _is_map)
@@ -105,7 +59,7 @@ class Recorder:
         except Exception as error:
             self.fail(error)
 
-    @_guarded
+    @guarded
     def record_map(
         self,
         layer: int,
@@ -117,7 +71,7 @@ class Recorder:
         picks = tensors.from_map(routing_map, gate_weights, dropped, self._setup.shape.ids)
         self.record(layer, *picks, _is_map=True)
 
-    @_guarded
+    @guarded
     def record_expert_choice(
         self, layer: int, token_ids: Tensor, gate_weights: Tensor | None = None, *, tokens: int
     ) -> None:
@@ -125,7 +79,7 @@ class Recorder:
         picks = tensors.from_expert_choice(token_ids, gate_weights, tokens, self._setup.shape.ids)
         self.record(layer, *picks, _is_map=True)
 
-    @_guarded
+    @guarded
     def record_router(
         self, layer: int, probabilities: Tensor | None = None, bias: Tensor | None = None
     ) -> None:
@@ -147,7 +101,7 @@ class Recorder:
         in order, and any after them are padding. Without it, all the tokens are of that `phase`.
         """
         outer = getattr(self._thread, "step", None), self._rows
-        outer_batch = None if requests is None else getattr(self._thread, "batch", None)
+        outer_batch = None if requests is None else self._ledger.thread_batch
         self._thread.step = None
         if requests is not None:
             self.describe(requests)
@@ -169,46 +123,13 @@ class Recorder:
         yield
         self.stop_timer(layer, expert)
 
-    @_guarded
-    def set_placement(self, physical_to_logical: Any, gpus: int) -> None:
-        """The expert in each slot from now on, `[layers, slots]`, with the slots grouped by GPU."""
-        setup = self._setup
-        experts = torch.as_tensor(physical_to_logical, device=CPU).numpy(force=True).astype(np.int32)
-        if (
-            experts.ndim != 2
-            or len(experts) != setup.shape.layers
-            or setup.shape.slots not in (0, experts.shape[1])
-        ):
-            expected = f"[{setup.shape.layers}, {setup.shape.slots or 'slots'}]"
-            raise ValueError(f"the placement must be {expected}, not {list(experts.shape)}")
-        old = self._placement
-        if old and old.gpus == gpus and np.array_equal(old.physical_to_logical, experts):
-            return
-        placement = Placement(time.time_ns(), int(gpus), np.array(setup.layer_ids, np.uint16), experts)
-        placement.check_experts(setup.shape.experts)
-        self._place(placement)
-        if not self._outbox.add_placement(placement):
-            self.warn("some changes of placement were forgotten while the collector was away")
-
-    def close(self, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
-        """Stops recording and delivers what is left, waiting at most `timeout_s`. It also runs at exit."""
-        self._recording = False
-        compiled.open_recorders.pop(self._key, None)
-        self._sender.close(timeout_s)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     # For adapters, whose hooks cannot hold a `with` block open.
 
     def describe(self, requests: Requests | None, *, all_threads: bool = False) -> None:
         """The requests of this thread's next steps, and of graph replays, until the next call."""
         _eagerly(self._describe)(requests, all_threads)
 
-    @_guarded
+    @guarded
     def begin_step(self, padding: Tensor | None = None, phase: str = "") -> None:
         if (interrupted := getattr(self._thread, "step", None)) is not None:
             self.end_step(completed=False)
@@ -218,10 +139,9 @@ class Recorder:
             padding = torch.as_tensor(padding, device=CPU)
         self._thread.rows = (padding, phase)
         if not is_dynamo_compiling() and self._recording:
-            batch = getattr(self._thread, "batch", None) or self._shared_batch
-            self._thread.step = Step(self._ledger, padding, phase, batch)
+            self._thread.step = Step(self._ledger, padding, phase)
 
-    @_guarded
+    @guarded
     def end_step(self, *, completed: bool = True) -> None:
         step, self._thread.step, self._thread.rows = getattr(self._thread, "step", None), None, (None, "")
         if step is not None:  # compiled code opens no step, but may have to end one that eager code opened
@@ -247,49 +167,6 @@ class Recorder:
     def stop_timer(self, layer: int, expert: int | None = None) -> None:
         self.start_timer(layer, expert, _edge=END)
 
-    def warn(self, problem: str) -> None:
-        """Says once, in the log and in the telemetry, that something is not recorded. The rest goes on."""
-        if problem not in self._warnings:
-            self._warnings.add(problem)
-            logger.warning("moescope, recording %r: %s", self._setup.source.model, problem)
-            self._report(problem, is_fault=False)
-
-    def fail(self, error: Exception) -> None:
-        """Ends the recording, since counts after a fault could be wrong. Earlier ones are still delivered."""
-        self._recording = False
-        if self.fault is None:
-            self.fault = error.with_traceback(None)  # which would keep the step's tensors alive
-            problem = f"{type(error).__name__}: {error}"
-            model = self._setup.source.model
-            logger.error("moescope stopped recording %r, and the model runs on untouched. %s", model, problem)
-            self._report(problem, is_fault=True)
-            self._sender.finish_soon()
-
-    def _start_afresh(self) -> None:
-        setup = self._setup
-        self._thread = threading.local()  # not a subclass: torch.compile loses writes to those
-        self._shared_batch: Batch | None = None
-        self._ledger = Ledger(setup.shape, setup.layer_ids, setup.top_k, setup.sample_rate, self._watch)
-        self._outbox = Outbox(self._ledger.buckets)
-        self._sender = Sender(self._endpoint, setup.window_s, self._outbox, self.fail)
-        if self._placement:
-            self._place(self._placement)
-
-    def _watch(self, counter: Counter) -> None:
-        self._outbox.add_stream(Stream(self._ledger, counter, self._setup.new_source(counter.device)))
-        self._sender.start()
-
-    def _report(self, problem: str, *, is_fault: bool) -> None:
-        self._outbox.report(problem, is_fault=is_fault)
-        if not self._ledger.counters:  # nothing has been counted, so there is no stream to say it in
-            with suppress(RuntimeError):  # no thread can be started
-                self._ledger.counter_on(CPU)
-
-    def _place(self, placement: Placement) -> None:
-        self._placement = placement
-        if self._setup.shape.slots:
-            self._ledger.place(torch.from_numpy(placement.physical_to_logical))
-
     @property
     def _rows(self) -> tuple[Tensor | None, str]:
         """The padding and phase of the step under way."""
@@ -303,7 +180,7 @@ class Recorder:
                 if (step := self._thread.step) is not None:
                     add(step, *arguments)
 
-    @_guarded
+    @guarded
     def _describe(self, requests: Requests | None, all_threads: bool) -> None:
         batch = None
         try:
@@ -312,33 +189,12 @@ class Recorder:
             self.fail(error)
         self._switch_batch(batch, all_threads)
 
-    @_guarded
+    @guarded
     def _switch_batch(self, batch: Batch | None, all_threads: bool) -> None:
         if not self._recording:  # graphs still fold, and must count nothing more
             batch = self._ledger.buckets.assign([])
-        old = self._shared_batch if all_threads else getattr(self._thread, "batch", None)
-        self._ledger.announce(batch or (None if all_threads else self._shared_batch), after=old)
-        if all_threads:
-            self._shared_batch = batch
-        else:
-            self._thread.batch = batch
+        self._ledger.switch_batch(batch, all_threads=all_threads)
 
 
 def _eagerly(function: Callable[..., None]) -> Callable[..., None]:
     return torch.compiler.disable(function) if is_dynamo_compiling() else function
-
-
-@atexit.register
-def _close_all() -> None:
-    for recorder in list(compiled.open_recorders.values()):
-        recorder.close()
-
-
-def _restart_in_child() -> None:
-    """A forked child has no sender thread, and its parent still reports what was counted before."""
-    for recorder in compiled.open_recorders.values():
-        recorder._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)

@@ -54,6 +54,22 @@ def test_an_interrupted_migration_is_finished_at_the_next_start(open_store):
         assert store.run_sql(TOTAL, "TSV") == b"3\n"
 
 
+def test_data_of_schema_version_1_opens_whole(open_store, monkeypatch):
+    first = sql.migrations()[:1]
+    with monkeypatch.context() as patch:
+        patch.setattr(sql, "migrations", lambda: first)
+        with open_store() as store:
+            store._writer.command(
+                "INSERT INTO layer_windows (model, timestamp, experts, steps, layer_picks, layer_latency_us, "
+                "token_counts, has_gates, gate_sums) VALUES ('m', now(), 3, 1, 4, 100, [1, 0, 3], true, [0.5, 0, 3])"
+            )
+            columns = ", ".join(store._writer.query("SELECT * FROM moe_expert_trace").column_names)
+            before = store.run_sql("SELECT * FROM moe_expert_trace", "TSVWithNamesAndTypes")
+    with open_store() as store:
+        assert store.run_sql(f"SELECT {columns} FROM moe_expert_trace", "TSVWithNamesAndTypes") == before
+        assert store.expert_load("m", experts=3, since_ms=0).latency_us.tolist() == [[25, 0, 75]]
+
+
 def test_only_new_migrations_run(open_store, monkeypatch):
     released = sql.migrations()
     later = sql.Migration(len(released) + 1, ["CREATE VIEW added AS SELECT 7"])  # fails if it runs twice

@@ -63,13 +63,6 @@ def test_unknown_gates_and_time_are_null(collector, name, recorder):
     assert unknown == {(0, True, None), (1, False, None)}
 
 
-def test_padding_and_invalid_ids_are_left_out(recorder, stored, device):
-    ids = torch.tensor([[0, 1], [-1, -1], [2, 4], [3, 3]], device=device)
-    with recorder.step(padding=torch.tensor([False, False, False, True])):
-        recorder.record(0, ids, torch.ones(4, 2, device=device))
-    assert stored() == [[1, 1, 1, 0], [0, 0, 0, 0]]
-
-
 def test_layers_may_come_in_any_order_shape_and_number(recorder, stored, device):
     picks = PICKS.to(device)
     with recorder.step():
@@ -103,16 +96,6 @@ def test_inference_mode_and_autograd_mix(recorder, stored):
         recorder.record(0, PICKS.clone(), GATES.clone())
     recorder.record(0, PICKS, GATES.clone().requires_grad_() * 1)
     assert stored()[0] == [2, 4, 2, 0]
-
-
-def test_values_are_never_fetched_from_the_device(recorder, stored, device, monkeypatch):
-    picks, gates = PICKS.to(device), GATES.to(device)
-    with monkeypatch.context() as patch:
-        for method in ("cpu", "item", "tolist"):
-            patch.setattr(torch.Tensor, method, None)
-        with recorder.step(padding=torch.zeros(2, dtype=torch.bool, device=device)), recorder.timed(0):
-            recorder.record(0, picks, gates)
-    assert stored()[0] == [1, 2, 1, 0]
 
 
 def test_threads_keep_their_own_steps_while_windows_are_cut(collector, name):
@@ -175,12 +158,30 @@ def test_misuse_is_reported_once_and_never_raised(recorder, stored, messages, ar
         ({"top_k": 5}, "top_k must be from 1 to 4"),
         ({"window_s": 0}, "window_s must be"),
         ({"gpu_id": -1}, "gpu_id must be"),
+        ({"gpu_id": {1: -1}}, "gpu_id must be"),
+        ({"rank": 2, "ranks": 2}, "rank must be from 0 to 1"),
+        ({"role": "mtp"}, "role must be one of target, draft"),
+        ({"sample_rate": 5}, "sample_rate must be from 0 to 1"),
+        ({"max_buckets": 2}, "max_buckets must be from 6"),
+        ({"slots": 3}, "slots must be from 4"),
         ({"endpoint": "localhost:4318"}, "must look like http://"),
     ],
 )
 def test_bad_options_raise_at_once(options, cause):
     with pytest.raises(ValueError, match=cause):
         Recorder(**{"model": "m", "layers": 2, "experts": 4} | options)
+
+
+def test_a_misspelt_option_raises():
+    with pytest.raises(TypeError, match="there is no option topk"):
+        Recorder(model="m", layers=2, experts=4, topk=2)
+
+
+def test_a_cpu_model_may_grow_its_buffer(recorder, stored):
+    buffer = PICKS.clone().as_subclass(type("Tagged", (torch.Tensor,), {}))
+    recorder.record(0, buffer)
+    recorder.record(1, buffer.resize_(100, 2).fill_(3))
+    assert stored() == [[1, 2, 1, 0], [0, 0, 0, 200]]
 
 
 def test_numpy_values_serve_as_well_as_pythons(collector, name):

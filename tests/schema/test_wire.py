@@ -1,4 +1,5 @@
 from contextlib import suppress
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,10 +10,17 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from moescope_schema import wire
 from moescope_schema.limits import MAX_COUNT
-from moescope_schema.window import Bucket, Source
+from moescope_schema.window import Audit, Bucket, Placement, Source, Status
 from support import make_window, otlp_request
 
 labels = st.text(max_size=20).filter(str.isprintable)
+PLACEMENT = {
+    "since_unix_nano": 0,
+    "gpus": 1,
+    "slots": 3,
+    "layer_ids": bytes(2),
+    "physical_to_logical": bytes(12),
+}
 
 
 def over_the_wire(body):
@@ -24,23 +32,46 @@ def over_the_wire(body):
 def windows(draw):
     shape = draw(array_shapes(min_dims=3, max_dims=3, max_side=5))
     largest = draw(st.sampled_from([255, 256, 2**16, 2**32, MAX_COUNT]))
+    scores = st.floats(width=32, allow_infinity=False)
+
+    def counts(*shape):
+        return arrays(np.uint64, shape, elements=st.integers(0, largest))
+
+    layer_ids = arrays(np.uint16, shape[1], unique=True)
+    experts = arrays(np.int32, (shape[1], 6), elements=st.integers(-1, shape[2] - 1))
+    placements = st.builds(Placement, st.integers(0, 10**18), st.sampled_from([1, 2, 6]), layer_ids, experts)
+    optional = {
+        "status": st.builds(Status, st.sampled_from(["closed", "fault"]), labels, st.integers(0, 2**63 - 1)),
+        "audit": st.builds(Audit, *[counts(shape[1])] * 6),
+        "placements": st.lists(placements, max_size=2).map(tuple),
+        "shared_experts": st.integers(0, 4),
+        "drops": counts(*shape),
+        "slot_counts": counts(shape[1], 6),
+        "expert_time_ns": counts(*shape[1:]),
+        "router_probabilities": arrays(np.float32, shape[1:], elements=scores),
+        "router_biases": arrays(np.float32, shape[1:], elements=scores),
+    }
     return make_window(
         "any",
-        draw(arrays(np.uint64, shape, elements=st.integers(0, largest))),
+        draw(counts(*shape)),
+        **draw(st.fixed_dictionaries({}, optional=optional)),
         source=Source(
-            draw(labels.filter(bool)), draw(st.integers(0, 2**32 - 1)), draw(st.integers(0, 2**63 - 1))
+            *draw(st.tuples(labels.filter(bool), st.integers(0, 2**32 - 1), st.integers(0, 2**63 - 1))),
+            *draw(
+                st.tuples(labels, labels, st.integers(0, 7), st.just(8), st.sampled_from(["target", "draft"]))
+            ),
         ),
         sequence=draw(st.integers(0, 2**63 - 1)),
         buckets=tuple(draw(st.builds(Bucket, labels, labels, labels)) for _ in range(shape[0])),
-        layer_ids=draw(arrays(np.uint16, shape[1], unique=True)),
-        gate_sums=draw(arrays(np.float32, shape, elements=st.floats(width=32, allow_infinity=False))),
+        layer_ids=draw(layer_ids),
+        gate_sums=draw(arrays(np.float32, shape, elements=scores)),
         steps=draw(st.integers(1, 1000)),
     )
 
 
 @given(windows())
 def test_a_window_arrives_unchanged(window):
-    np.testing.assert_equal(vars(over_the_wire(wire.encode(window))), vars(window))
+    np.testing.assert_equal(asdict(over_the_wire(wire.encode(window))), asdict(window))
 
 
 @pytest.mark.parametrize(("largest", "width"), [(255, 1), (256, 2), (2**16, 4), (2**32, 8)])
@@ -69,6 +100,15 @@ def test_unknown_keys_are_ignored():
         ({"model": ""}, "must not be empty"),
         ({"model": "\x1b[2J"}, "printable"),
         ({"model": "m" * 257}, "length of model"),
+        ({"mirror": True}, "a mirror must send no counts"),
+        ({"rank": 1}, "rank must be from 0 to 0"),
+        ({"state": "fine"}, "state must be one of"),
+        ({"tokens": bytes(16)}, "padding_tokens is missing"),
+        ({"slot_counts": bytes(4)}, "slots is missing"),
+        ({"drops": bytes(3)}, "drops has 3 bytes"),
+        ({"placements": [{}] * 65}, "number of placements"),
+        ({"placements": [PLACEMENT | {"gpus": 2}]}, "3 slots do not divide over 2 GPUs"),
+        ({"placements": [PLACEMENT | {"physical_to_logical": b"\2\0\0\0" * 3}]}, "an expert in a placement"),
         ({"gpu_id": -1}, "gpu_id must be"),
         ({"end_unix_nano": 5}, "start time"),
         ({"steps": bytes(16)}, "timed_steps exceeds steps"),

@@ -14,7 +14,8 @@ class ExpertLoad:
     layer_ids: NDArray[np.uint16]  # [layers]
     picks: NDArray[np.uint64]  # [layers, experts]
     gate_score: NDArray[np.float64]  # [layers, experts], NaN where unknown
-    latency_us: NDArray[np.float64]  # [layers, experts], an estimate; NaN where unknown
+    latency_us: NDArray[np.float64]  # [layers, experts], NaN where unknown
+    latency_is_measured: bool = False  # for each expert; otherwise it is an estimate
 
     @cached_property
     def share(self) -> NDArray[np.float64]:
@@ -24,7 +25,7 @@ class ExpertLoad:
     @cached_property
     def ratio(self) -> NDArray[np.float64]:
         """`[layers, experts]`: picks over the mean of the layer, idle experts included."""
-        return self.share * len(self.picks[0])
+        return self.share * int(self.picks.shape[1])
 
     def hottest(self, limit: int) -> list[tuple[int, int]]:
         """(row, expert) of the highest ratios, idle experts aside. Ties go to the earlier cell."""

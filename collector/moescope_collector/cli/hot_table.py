@@ -14,30 +14,38 @@ COLUMNS = {
     "share": ("Share", "{:.1%}"),
     "ratio": ("x mean", "{:.2f}"),
     "gate_score": ("Gate score", "{:.3f}"),
-    "latency_us": ("Latency (us, est.)", "{:,.1f}"),
+    "latency_us": ("Latency (us)", "{:,.1f}"),
 }
 ESTIMATE = "Latency is an estimate: the layer's time per step, shared out by tokens."
+MEASURED = "Latency is measured for each expert, per step."
 
 
 def hot_table(report: dict[str, Any], period: str) -> RenderableType:
     """Names go in as `Text`, never as markup."""
     others = ", ".join(name for name in report["models"] if name != report["model"])
+    if report["model"] is None and report["note"]:
+        return Text(f"There is no routing to show {period}. {report['note']}")
     if report["model"] is None and others:
         return Text(f"That model has no routing {period}. These do: {others}.")
     if report["model"] is None:
         return Text(f"No routing was recorded {period}. Hook a model, or try `moescope demo`.")
 
     table = Table(box=box.SIMPLE_HEAD)
-    for heading, _ in COLUMNS.values():
-        table.add_column(heading, justify="right")
+    for key, (heading, _) in COLUMNS.items():
+        is_estimate = key == "latency_us" and not report["latency_is_measured"]
+        table.add_column("Latency (us, est.)" if is_estimate else heading, justify="right")
     for cell in report["hot"]:
         table.add_row(
             *("-" if cell[key] is None else form.format(cell[key]) for key, (_, form) in COLUMNS.items())
         )
-    notes = [ESTIMATE, report["note"], others and f"Other models (see --model): {others}"]
+    notes = [
+        MEASURED if report["latency_is_measured"] else ESTIMATE,
+        others and f"Other models (see --model): {others}",
+    ]
     return Group(
         Text(f"Hottest experts of {report['model']} {period}", "bold"),
         Text(f"{report['picks']:,} picks over {report['layers']} layers of {report['experts']} experts"),
+        *([Text(report["note"], "yellow")] if report["note"] else []),
         table,
         *(Text(note, "dim") for note in notes if note),
     )

@@ -96,7 +96,8 @@ class Store:
             table[name].combine_chunks().flatten().to_numpy().reshape(-1, experts)
             for name in ("picks", "gate_score", "latency_us")
         )
-        return ExpertLoad(table["layer_idx"].to_numpy(), picks, gate_score, latency_us)
+        is_measured = all(table["latency_is_measured"].to_pylist())
+        return ExpertLoad(table["layer_idx"].to_numpy(), picks, gate_score, latency_us, is_measured)
 
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""

@@ -11,10 +11,11 @@ export function drawHeatmap(element, report) {
   const { layers, tokens, ratio, gate_score, latency_us } = report.heatmap;
   const reach = Math.max(1, Math.ceil(Math.log2(report.hot[0].ratio)));
   const powers = Array.from({ length: 2 * reach + 1 }, (_, index) => index - reach);
+  const kind = report.latency_is_measured ? "(measured)" : "(est.)";
   const describe = (row, expert) =>
     `<b>Layer ${layers[row]}, expert ${expert}</b><br>${format.count(tokens[row][expert])} tokens<br>` +
     `${format.percent(ratio[row][expert] / report.experts)} of the layer, ${format.ratio(ratio[row][expert])} its mean<br>` +
-    `Gate score ${format.gate(gate_score[row][expert])}<br>Latency (est.) ${format.latency(latency_us[row][expert])}`;
+    `Gate score ${format.gate(gate_score[row][expert])}<br>Latency ${kind} ${format.latency(latency_us[row][expert])}`;
 
   const trace = {
     type: "heatmap",

@@ -33,7 +33,7 @@ function show(report) {
   document.querySelector("main").hidden = report.model === null;
   if (report.model === null) {
     element("status").textContent = "";
-    say(report.models.length
+    say(report.note ? `There is no routing to show. ${report.note}` : report.models.length
       ? "This model has no routing in this range. Choose another model or a longer range."
       : "No routing in this range yet. Hook a model with moescope_hooks.instrument(), or run `moescope demo`.");
     return;
@@ -42,6 +42,7 @@ function show(report) {
   element("status").textContent =
     `${format.count(report.picks)} picks · ${report.layers} layers × ${report.experts} experts · ` +
     `last window ${format.age(report.age_s)} ago`;
+  for (const label of document.querySelectorAll(".estimate")) label.hidden = report.latency_is_measured;
   element("hot").replaceChildren(...report.hot.map(hotRow));
   drawHeatmap(element("heatmap"), report);
 }

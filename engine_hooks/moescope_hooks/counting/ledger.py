@@ -31,7 +31,8 @@ class Ledger:
         self.row_counters: dict[int, Counter] = {}  # where each layer last ran
         self._on_new_counter = on_new_counter
         self._lock = threading.Lock()
-        self._batch: Batch | None = None
+        self.shared_batch: Batch | None = None  # for threads without one of their own
+        self._thread = threading.local()
         self._placement: torch.Tensor | None = None
 
     def row(self, layer: int) -> int:
@@ -45,7 +46,7 @@ class Ledger:
         with self._lock:
             if device not in self.counters:
                 counter = _new_counter(self.shape, device)
-                counter.announce(self._batch, after=None)
+                counter.announce(self.thread_batch or self.shared_batch, after=None)
                 if self._placement is not None:
                     counter.place(self._placement)
                 self._on_new_counter(counter)
@@ -61,11 +62,20 @@ class Ledger:
     def is_capturing(self) -> bool:
         return any(counter.is_capturing() for counter in self.counters.values())
 
-    def announce(self, batch: Batch | None, *, after: Batch | None) -> None:
+    @property
+    def thread_batch(self) -> Batch | None:
+        return getattr(self._thread, "batch", None)
+
+    def switch_batch(self, batch: Batch | None, *, all_threads: bool) -> None:
         with self._lock:
+            old = self.shared_batch if all_threads else self.thread_batch
+            # The devices hear first: the old batch's buckets may be reused as soon as nothing refers to it.
             for counter in self.counters.values():
-                counter.announce(batch, after=after)
-            self._batch = batch
+                counter.announce(batch if all_threads else batch or self.shared_batch, after=old)
+            if all_threads:
+                self.shared_batch = batch
+            else:
+                self._thread.batch = batch
 
     def place(self, physical_to_logical: torch.Tensor) -> None:
         with self._lock:

@@ -3,7 +3,7 @@
 import torch
 
 from moescope_hooks.counting import extras
-from moescope_hooks.counting.buckets import IGNORED, Batch, phase_bucket
+from moescope_hooks.counting.buckets import IGNORED, phase_bucket
 from moescope_hooks.counting.clock import Clock, Timing
 from moescope_hooks.counting.counter import Counter
 from moescope_hooks.counting.ledger import Ledger
@@ -14,14 +14,14 @@ Tensor = torch.Tensor
 
 
 class Step:
-    def __init__(self, ledger: Ledger, padding: Tensor | None, phase: str, batch: Batch | None) -> None:
+    def __init__(self, ledger: Ledger, padding: Tensor | None, phase: str) -> None:
         if padding is not None and padding.dtype != torch.bool:  # an attention mask means the opposite
             raise TypeError(f"padding must be bool, true for tokens to leave out, not {padding.dtype}")
         self.is_captured = ledger.is_capturing()
         self._ledger = ledger
         self._padding = padding
         self._bucket = phase_bucket(phase)
-        self._batch = batch
+        self._batch = ledger.thread_batch or ledger.shared_batch
         self._runs: list[tuple[Counter, Run]] = []
         self._routers: list[tuple[Counter, extras.RouterSums]] = []
         self._clocks: dict[Counter, Clock | None] = {}
