@@ -11,7 +11,8 @@ import pyarrow as pa
 from harness import MOESCOPE, collector, medians, row, skewed_shares, table
 from moescope_collector.cli.client import CollectorClient
 from moescope_collector.settings import load_settings
-from moescope_hooks.delivery.exporter import WindowExporter, logs_url
+from moescope_hooks.delivery.destination import for_windows
+from moescope_hooks.delivery.exporter import WindowExporter, new_resource
 from moescope_schema.window import Bucket, Source, Window
 
 WINDOWS_PER_GPU = 300  # 50 minutes
@@ -96,7 +97,8 @@ def run(flat, layers, experts, gpus):
         "Ratio",
     )
     flat.command(FLAT_TABLE)
-    exporter, client = WindowExporter(logs_url(None)), CollectorClient.find(load_settings())
+    exporter = WindowExporter(for_windows(None), new_resource())
+    client = CollectorClient.find(load_settings())
     for_us, for_flat, ready = windows(layers, experts, gpus), windows(layers, experts, gpus), {}
 
     def prepare():
@@ -104,7 +106,7 @@ def run(flat, layers, experts, gpus):
 
     _, *seconds = medians(
         prepare,
-        lambda: exporter.export(ready["window"]),
+        lambda: exporter.export(exporter.encode(ready["window"])),
         lambda: flat.insert_arrow("moe_expert_trace", ready["rows"]),
         rounds=gpus * WINDOWS_PER_GPU - 1,
     )

@@ -1,136 +1,207 @@
-"""The sender, against a collector that is away, and a relay that fails in chosen ways."""
+"""The sender over both protocols, against a collector that is away and a relay that fails."""
 
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import gc
+import tracemalloc
 
 import pytest
 import torch
+from google.protobuf.any_pb2 import Any
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from grpc import StatusCode
 
 from moescope_hooks import Recorder
-from moescope_hooks.delivery.exporter import logs_url
-from support import PROTOBUF, Collector, free_port, wait_until
+from relay import running_relay
+from support import Collector, free_port, wait_until
 
 PICK = torch.tensor([[1]])
-
-
-@pytest.fixture(autouse=True)
-def short_export_timeout(monkeypatch):
-    """Below the exporter's first back-off, so that each failure comes straight back to the sender."""
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.7")
-
-
-@pytest.fixture
-def relay(collector):
-    """Plays its `script`, an action per request, and then passes everything on to the collector."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            server.requests.append((body, self.headers))
-            action = server.script.pop(0) if server.script else "pass"
-            if action in ("pass", "lose the reply"):
-                reply = collector.http.post("/v1/logs", content=body, headers=PROTOBUF)
-                if action == "lose the reply":
-                    return
-                action = (reply.status_code, reply.content)
-            self.send_response(action[0])
-            self.end_headers()
-            self.wfile.write(action[1])
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.script, server.requests = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
+both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
 
 
 def new_recorder(name, url, window_s=0.02):
     return Recorder(model=name, layers=1, experts=2, endpoint=url, window_s=window_s)
 
 
-def test_an_outage_gets_one_message_and_loses_nothing(tmp_path, name, messages):
-    port = free_port()
-    recorder = new_recorder(name, f"http://127.0.0.1:{port}")
-    for _ in range(50):
-        recorder.record(0, PICK)
-        time.sleep(0.01)
-    wait_until(messages)
-    with Collector(tmp_path, port) as collector:
+def url_of(collector, protocol):
+    return collector.url if protocol == "http" else collector.grpc_url
+
+
+def lost_picks(collector, name):
+    (row,) = collector.rows(f"SELECT max(lost_picks) AS lost FROM moe_windows WHERE model = '{name}'")
+    return row["lost"]
+
+
+def retry_info_in_details():
+    detail = Any()
+    detail.Pack(RetryInfo())
+    status = Status(code=StatusCode.RESOURCE_EXHAUSTED.value[0], details=[detail])
+    return (("grpc-status-details-bin", status.SerializeToString()),)
+
+
+@both_protocols
+def test_an_hours_outage_gets_one_message_keeps_memory_flat_and_loses_nothing(
+    tmp_path, name, messages, protocol
+):
+    ports = {"http": free_port(), "grpc": free_port()}
+    url = f"{protocol}://127.0.0.1:{ports[protocol]}"
+    recorder = Recorder(model=name, layers=58, experts=256, endpoint=url, window_s=0.005)
+    ids = torch.arange(256).reshape(32, 8)
+
+    def serve_for(windows):
+        for _ in range(windows):
+            with recorder.step():
+                for layer in range(58):
+                    recorder.record(layer, ids)
+            tries = recorder._sender._backlog.failures
+            wait_until(lambda: recorder._sender._backlog.failures > tries)  # noqa: B023
+
+    serve_for(10)
+    tracemalloc.start()
+    serve_for(350)
+    gc.collect()
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert grown < 350 * 58 * 256 / 20  # a kept window would take over a byte per expert
+
+    with Collector(tmp_path, ports["http"], ports["grpc"]) as collector:
         recorder.close()
-        assert collector.counts(name, 1, 2).tolist() == [[0, 50]]
-        assert len(collector.trace(name)) <= 2  # the window that was tried, and all the rest as one
+        assert (collector.counts(name, 58, 256) == 360).all()
+        assert len(collector.trace(name)) <= 2 * 58 * 256  # the window that was tried, and the rest as one
+        assert lost_picks(collector, name) == 0
     (message,) = messages()
-    assert f"cannot reach the collector at http://127.0.0.1:{port}/v1/logs (Connection refused)" in message
+    assert f"cannot reach the collector at {url}" in message
+    assert "Connection refused" in message
 
 
-def test_closing_without_a_collector_is_bounded_and_says_so(name, messages):
-    recorder = new_recorder(name, f"http://user:secret@127.0.0.1:{free_port()}", window_s=10)
+@both_protocols
+def test_closing_without_a_collector_is_bounded_and_says_so(name, messages, protocol):
+    recorder = new_recorder(name, f"{protocol}://user:secret@127.0.0.1:{free_port()}", window_s=10)
     recorder.record(0, PICK)
-    recorder.close(timeout_s=0.5)
+    recorder.close(timeout_s=1)
     wait_until(lambda: not recorder._sender._thread.is_alive())
     (message,) = messages()
-    assert "(Connection refused) within 0.5 s of closing, so the last counts are lost" in message
+    assert "Connection refused" in message
+    assert "within 1 s of closing, so the last counts are lost: 1 picks" in message
     assert "secret" not in message
 
 
-@pytest.mark.parametrize(
-    "failure",
-    ["lose the reply", (503, b""), (500, b""), (401, b""), (307, b""), (200, b"<html>Sign in</html>")],
-)
-def test_a_window_is_resent_unchanged_and_counted_once(collector, relay, name, failure):
-    relay.script = [failure] * 3
-    with new_recorder(name, relay.url) as recorder:
+@pytest.mark.parametrize("failure", [(503, b""), "hang"])
+def test_a_goodbye_gets_one_try_and_no_message(collector, name, messages, monkeypatch, failure):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")
+    with running_relay(collector, "http") as relay:
+        relay.script, relay.otherwise = ["pass"], failure
+        recorder = new_recorder(name, relay.url, window_s=0.2)
+        recorder.record(0, PICK)
+        wait_until(lambda: collector.counts(name, 1, 2).any())
+        recorder.close(timeout_s=1000)
+        assert len(relay.requests) == 2
+    assert not messages()
+
+
+def test_closing_reports_the_counts_behind_a_request_that_hangs(collector, name, messages):
+    with running_relay(collector, "http") as relay:
+        relay.otherwise = "hang"
+        recorder = new_recorder(name, relay.url)
         recorder.record(0, PICK)
         wait_until(lambda: relay.requests)
         recorder.record(0, PICK)
-        wait_until(lambda: len(relay.requests) == 5)
-    assert len({body for body, _ in relay.requests[:4]}) == 1
+        recorder.close(timeout_s=0.1)
+    (message,) = messages()
+    assert "(no reply yet) within 0.1 s of closing, so the last counts are lost: 2 picks" in message
+
+
+@pytest.mark.parametrize(
+    ("protocol", "failure"),
+    [
+        *[
+            (protocol, each)
+            for protocol in ("http", "grpc")
+            for each in ("lose the reply", b"<p>Sign in</p>")
+        ],
+        *[("http", (status, b"")) for status in (307, 401, 404, 429, 500, 503)],
+        *[("grpc", (StatusCode[code], ())) for code in ("UNAUTHENTICATED", "UNIMPLEMENTED", "INTERNAL")],
+        ("grpc", (StatusCode.RESOURCE_EXHAUSTED, retry_info_in_details())),
+        ("grpc", (StatusCode.RESOURCE_EXHAUSTED, (("google.rpc.retryinfo-bin", b""),))),
+    ],
+)
+def test_a_window_is_resent_unchanged_and_counted_once(collector, name, protocol, failure):
+    with running_relay(collector, protocol) as relay, new_recorder(name, relay.url) as recorder:
+        relay.script = [failure] * 3
+        recorder.record(0, PICK)
+        wait_until(lambda: relay.requests)
+        recorder.record(0, PICK)
+        wait_until(lambda: len(relay.requests) >= 5)
+    assert len({request.body for request in relay.requests[:4]}) == 1
     assert collector.counts(name, 1, 2).tolist() == [[0, 2]]
 
 
-def test_a_rejected_window_is_reported_and_blocks_no_other(collector, name, messages, monkeypatch):
-    with new_recorder(name, collector.url) as recorder:
+@both_protocols
+def test_a_server_that_hangs_times_out(collector, name, monkeypatch, protocol):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", "0.5")
+    with running_relay(collector, protocol) as relay, new_recorder(name, relay.url) as recorder:
+        relay.script = ["hang"]
+        recorder.record(0, PICK)
+    assert collector.counts(name, 1, 2).tolist() == [[0, 1]]
+
+
+def test_a_single_failure_is_not_worth_a_warning(collector, name, messages):
+    with running_relay(collector, "http") as relay, new_recorder(name, relay.url) as recorder:
+        relay.script = ["lose the reply"]
+        recorder.record(0, PICK)
+        wait_until(lambda: len(relay.requests) >= 2)
+    assert not messages()
+
+
+@pytest.mark.parametrize(
+    ("protocol", "refusal"),
+    [
+        ("http", (400, b"")),
+        ("http", (413, b"")),
+        ("grpc", (StatusCode.INVALID_ARGUMENT, ())),
+        ("grpc", (StatusCode.RESOURCE_EXHAUSTED, ())),
+    ],
+)
+def test_refused_windows_are_counted_as_lost_and_block_no_other(collector, name, messages, protocol, refusal):
+    with running_relay(collector, protocol) as relay, new_recorder(name, relay.url) as recorder:
+        for lost in (1, 2, 3):
+            relay.script = [refusal]
+            recorder.record(0, PICK)
+            wait_until(lambda: lost_picks(collector, name) == lost)  # noqa: B023
+        recorder.record(0, PICK - 1)
+    assert collector.counts(name, 1, 2).tolist() == [[1, 0]]
+    assert [message.partition(" in ")[0] for message in messages()] == [
+        "moescope has lost 1 picks",
+        "moescope has lost 2 picks",  # each time the loss doubles
+        "moescope has lost 3 picks",  # and at closing
+    ]
+
+
+@both_protocols
+def test_a_partial_success_is_a_rejection(collector, name, messages, monkeypatch, protocol):
+    with new_recorder(name, url_of(collector, protocol)) as recorder:
         with monkeypatch.context() as patch:
             patch.setattr("moescope_schema.wire.VERSION", 99)
             recorder.record(0, PICK)
             wait_until(messages)
         recorder.record(0, PICK - 1)
     assert collector.counts(name, 1, 2).tolist() == [[1, 0]]
+    assert lost_picks(collector, name) == 1
     (message,) = messages()
-    assert "lost 1 picks" in message
     assert "version 99 is not supported" in message
 
 
-def test_the_environment_gives_the_address_token_and_headers(collector, relay, name, monkeypatch):
-    monkeypatch.setenv("MOESCOPE_URL", relay.url)
-    monkeypatch.setenv("MOESCOPE_TOKEN", "sesame")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "team=serving")
-    with new_recorder(name, None) as recorder:
-        recorder.record(0, PICK)
-    ((_, headers),) = relay.requests
-    assert (headers["authorization"], headers["team"]) == ("Bearer sesame", "serving")
-
-
+@both_protocols
 @pytest.mark.parametrize("compression", ["gzip", "deflate"])
-def test_compressed_windows_arrive(collector, name, monkeypatch, compression):
+def test_compressed_windows_arrive(collector, name, monkeypatch, protocol, compression):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
-    with new_recorder(name, collector.url) as recorder:
+    with new_recorder(name, url_of(collector, protocol)) as recorder:
         recorder.record(0, PICK)
     assert collector.counts(name, 1, 2).tolist() == [[0, 1]]
 
 
-def test_the_most_specific_address_wins(monkeypatch):
-    assert logs_url(None) == "http://127.0.0.1:4318/v1/logs"
-    for variable, value, url in [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1/", "http://127.0.0.1:1/v1/logs"),
-        ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", "http://127.0.0.1:2/logs", "http://127.0.0.1:2/logs"),
-        ("MOESCOPE_URL", "http://127.0.0.1:3", "http://127.0.0.1:3/v1/logs"),
-    ]:
-        monkeypatch.setenv(variable, value)
-        assert logs_url(None) == url
-    assert logs_url("http://127.0.0.1:4/v1/logs") == "http://127.0.0.1:4/v1/logs"
+def test_http_sent_to_the_grpc_port_gets_a_hint(collector, name, messages):
+    recorder = new_recorder(name, collector.grpc_url.replace("grpc", "http"))
+    recorder.record(0, PICK)
+    wait_until(messages)
+    recorder.close(timeout_s=0)
+    assert "for a gRPC port, use a grpc:// address" in messages()[0]

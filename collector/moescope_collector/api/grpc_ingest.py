@@ -25,6 +25,7 @@ OPTIONS = [
 @contextmanager
 def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> Iterator[None]:
     # On the wire, a single request is a stream of one. Taken as a stream, it is read after the token is.
+    export: grpc.RpcMethodHandler[bytes, bytes]
     export = grpc.stream_unary_rpc_method_handler(partial(_export, store, access))
     service = grpc.method_handlers_generic_handler(LOGS_SERVICE, {"Export": export})
     with ThreadPoolExecutor(WORKERS, "moescope-grpc") as workers:

@@ -1,116 +1,87 @@
-"""Sends a window through OpenTelemetry's exporter, and finds out what became of it."""
+"""Turns a window into an OTLP request, and finds out whether it was stored."""
 
-import logging
-import os
-import threading
-from http import HTTPStatus
+import uuid
 from typing import Any
-from urllib.parse import urlsplit
 
-import requests
 from google.protobuf.message import DecodeError
-from google.rpc.status_pb2 import Status
-from opentelemetry.exporter.otlp.proto.http import log_exporter
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
 from opentelemetry.logs import LogRecord
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.sdk.logs import ReadableLogRecord
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from moescope_hooks.delivery.destination import Destination
+from moescope_hooks.delivery.http_transport import HttpTransport
+from moescope_hooks.delivery.transport import NotDeliveredError, RejectedError, Transport
 from moescope_schema import wire
-from moescope_schema.addresses import DEFAULT_URL, LOGS_PATH, checked_url, is_loopback, root_cause
 from moescope_schema.window import Window
 
-SENDER_THREAD = "moescope-sender"
-
-# The exporter logs every retry. The sender reports an outage once, and the application's own
-# exporters, on other threads, keep their logs.
-logging.getLogger(log_exporter.__name__).addFilter(lambda _: threading.current_thread().name != SENDER_THREAD)
+SCOPE = InstrumentationScope("moescope")
+FIELD_OF = {bool: "bool_value", int: "int_value", str: "string_value", bytes: "bytes_value"}
 
 
-class NotDeliveredError(Exception):
-    """The window may or may not be stored. Sending it again is safe."""
+def new_resource() -> Resource:
+    """Not `Resource.create`, whose thread pool refuses work once the interpreter has begun to exit."""
+    defaults = Resource({"service.name": "moescope", "service.instance.id": str(uuid.uuid4())})
+    return defaults.merge(OTELResourceDetector().detect())
 
 
-class RejectedError(Exception):
-    """The collector will never accept this window."""
-
-
-def logs_url(endpoint: str | None) -> str:
-    if not (base := endpoint or os.environ.get("MOESCOPE_URL")):
-        if url := os.environ.get("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"):
-            return checked_url(url)
-        base = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or DEFAULT_URL
-    return checked_url(base).removesuffix(LOGS_PATH) + LOGS_PATH
+def new_transport(destination: Destination) -> Transport:
+    if not destination.url.startswith("grpc"):
+        return HttpTransport(destination)
+    try:
+        from moescope_hooks.delivery.grpc_transport import GrpcTransport
+    except ModuleNotFoundError:
+        raise ValueError(
+            "OTLP over gRPC needs grpcio. Install it with: pip install 'moescope[grpc]'"
+        ) from None
+    return GrpcTransport(destination)
 
 
 class WindowExporter:
     """Uses no global OpenTelemetry provider, so the application's own set-up is left alone."""
 
-    def __init__(self, url: str) -> None:
-        self._session = _WatchedSession()
-        self._session.trust_env = not is_loopback(urlsplit(url).hostname)  # a proxy cannot reach our loopback
-        token = os.environ.get("MOESCOPE_TOKEN", "").strip()
-        headers = {"authorization": f"Bearer {token}"} if token else None
-        self._exporter = log_exporter.OTLPLogExporter(url, headers=headers, session=self._session)
-        self._resource = Resource.create()
-        self._scope = InstrumentationScope("moescope")
+    def __init__(self, destination: Destination, resource: Resource) -> None:
+        self.url = destination.url
+        self._transport = new_transport(destination)
+        event = ReadableLogRecord(LogRecord(event_name=wire.EVENT_NAME, context=Context()), resource, SCOPE)
+        self._envelope = encode_logs([event]).SerializeToString()  # all but the times and the body
 
-    @property
-    def last_problem(self) -> str:
-        return self._session.problem
+    def encode(self, window: Window) -> bytes:
+        request = ExportLogsServiceRequest.FromString(self._envelope)
+        event = request.resource_logs[0].scope_logs[0].log_records[0]
+        event.time_unix_nano = event.observed_time_unix_nano = window.end_ns
+        _fill(event.body, wire.encode(window))
+        return request.SerializeToString()
 
-    def export(self, window: Window) -> None:
-        """Returns once the collector has stored the window."""
-        event = LogRecord(
-            timestamp=window.end_ns,
-            observed_timestamp=window.end_ns,
-            event_name=wire.EVENT_NAME,
-            body=wire.encode(window),
-        )
-        self._session.response = None
-        self._exporter.export([ReadableLogRecord(event, self._resource, self._scope)])
-        self._judge(self._session.response)
-
-    def shutdown(self) -> None:
-        """Also ends a retry that another thread is waiting on."""
-        self._exporter.shutdown()
-
-    def _judge(self, response: requests.Response | None) -> None:
-        status = None if response is None else response.status_code
-        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
-            raise RejectedError(self.last_problem)
-        if response is None or not HTTPStatus.OK <= response.status_code < HTTPStatus.MULTIPLE_CHOICES:
-            raise NotDeliveredError(self.last_problem)
+    def export(self, request: bytes) -> None:
+        """Returns only if the window is stored."""
         try:
-            result = ExportLogsServiceResponse.FromString(response.content).partial_success
+            result = ExportLogsServiceResponse.FromString(self._transport.send(request)).partial_success
         except DecodeError:
-            self._session.problem = "the reply is not OTLP"
-            raise NotDeliveredError(self.last_problem) from None
+            raise NotDeliveredError("the reply is not OTLP") from None
         if result.rejected_log_records:
             raise RejectedError(result.error_message)
 
-
-class _WatchedSession(requests.Session):
-    """Keeps the last reply. The exporter hides it, and calls redirects and rejected records a success."""
-
-    response: requests.Response | None = None
-    problem = "no reply yet"
-
-    def send(self, request: requests.PreparedRequest, **kwargs: Any) -> requests.Response:
-        self.response = None
-        try:
-            self.response = response = super().send(request, **kwargs)
-        except requests.RequestException as error:
-            self.problem = root_cause(error)
-            raise
-        self.problem = "no reply yet" if response.status_code == HTTPStatus.OK else _describe(response)
-        return response
+    def close(self) -> None:
+        self._transport.close()
 
 
-def _describe(response: requests.Response) -> str:
-    try:
-        message = Status.FromString(response.content).message
-    except DecodeError:
-        message = ""
-    return f"HTTP {response.status_code}: {message or response.reason}"
+def _fill(target: AnyValue, value: Any) -> None:
+    """In place. The SDK's encoder copies every array once for each message that it is nested in."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            _fill(target.kvlist_value.values.add(key=key).value, each)
+    elif isinstance(value, list):
+        target.array_value.SetInParent()  # even if it is empty
+        for each in value:
+            _fill(target.array_value.values.add(), each)
+    else:
+        kind = next(kind for kind in FIELD_OF if isinstance(value, kind))
+        setattr(target, FIELD_OF[kind], value)

@@ -1,116 +1,129 @@
 """The background thread that delivers a recorder's windows."""
 
 import logging
+import random
 import threading
-from collections import deque
+import time
 from collections.abc import Callable
 
-from moescope_hooks.delivery.exporter import (
-    SENDER_THREAD,
-    NotDeliveredError,
-    RejectedError,
-    WindowExporter,
-    logs_url,
-)
+from moescope_hooks.delivery.backlog import Backlog
+from moescope_hooks.delivery.destination import for_windows
+from moescope_hooks.delivery.exporter import WindowExporter, new_resource
+from moescope_hooks.delivery.metrics import Metrics
 from moescope_hooks.delivery.outbox import Outbox
-from moescope_schema.addresses import redacted
-from moescope_schema.window import Window
 
 logger = logging.getLogger("moescope")
 
-CLOSING_RETRY_S = 0.5
-ADVICE = "Start one with `moescope serve`, or check MOESCOPE_URL and MOESCOPE_TOKEN."
+RETRY_S = (0.5, 1, 2, 4, 8, 15)  # after the first failure, the second, and so on
+GOODBYE_S = 3.0  # the most that closing waits when no pick is at stake
 
 
 class Sender:
+    """Cuts a window only when the earlier ones are dealt with.
+
+    In an outage the totals keep growing on the device, and the next window covers the whole gap:
+    resolution is lost, tokens are not, and memory stays flat.
+    """
+
     def __init__(
         self, endpoint: str | None, window_s: float, outbox: Outbox, on_fault: Callable[[Exception], None]
     ) -> None:
-        self._url = logs_url(endpoint)
+        """Raises ValueError for a bad address, protocol or token."""
         self._window_s = window_s
-        self._on_fault = on_fault
         self._outbox = outbox
-        self._unsent: deque[Window] = deque()
-        self._closed = False
-        self._exporter: WindowExporter | None = None
-        self._thread = threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True)
-        self._closing = threading.Event()
-        self._out_of_time = threading.Event()
-        self._in_outage = False
-        self._rejected_picks = 0
+        self._on_fault = on_fault
+        self._thread = threading.Thread(target=self._run, name="moescope-sender", daemon=True)
+        self._wake = threading.Event()
+        self._starting = threading.Lock()
+        self._cutting = threading.Lock()
+        self._finishing = self._closing = self._out_of_time = self._has_cut_last = False
+        destination = for_windows(endpoint)
+        self._may_start = destination is not None
+        if destination is None:
+            logger.warning("moescope sends nothing, since OTEL_SDK_DISABLED is set and MOESCOPE_URL is not.")
+            return
+        resource = new_resource()
+        self._metrics = Metrics(resource)
+        self._backlog = Backlog(WindowExporter(destination, resource), self._count_loss)
 
     def start(self) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
+        with self._starting:
+            if self._may_start:
+                self._may_start = False
+                self._thread.start()
+                self._metrics.start()
 
     def finish_soon(self) -> None:
-        self._closing.set()
+        """Delivers what is left and stops, without making the caller wait."""
+        self._finishing = True
+        self._wake.set()
 
     def close(self, timeout_s: float) -> None:
-        was_closed, self._closed = self._closed, True
-        self._closing.set()
-        if was_closed or self._thread.ident is None:
-            return
-        self._thread.join(timeout_s)
-        self._out_of_time.set()
-        if self._thread.is_alive():
-            logger.error(
-                "moescope could not reach the collector at %s (%s) within %g s of closing, "
-                "so the last counts are lost. %s",
-                redacted(self._url),
-                self._exporter.last_problem if self._exporter else "no reply yet",
-                timeout_s,
-                ADVICE,
-            )
-        if self._exporter:
-            self._exporter.shutdown()
+        with self._starting:
+            self._may_start = False
+            if self._closing or self._thread.ident is None:
+                return
+            self._closing = True
+        deadline = time.monotonic() + timeout_s
+        self.finish_soon()
+        self._thread.join(min(timeout_s, GOODBYE_S))
+        # The thread may be stuck on a silent server, and only the last cut shows whether to wait for it.
+        if not self._cut(last=True, wait_s=max(0, deadline - time.monotonic())):
+            logger.error("moescope could not read the last counts within %g s of closing.", timeout_s)
+        if self._backlog.picks:
+            self._thread.join(deadline - time.monotonic())
+        self._backlog.give_up(timeout_s)
+        self._out_of_time = True
+        self._wake.set()
+        self._metrics.close()
 
     def _run(self) -> None:
         try:
-            self._exporter = exporter = WindowExporter(self._url)
-            while not self._closing.wait(self._window_s):
-                if self._deliver(exporter):
-                    self._unsent += self._outbox.cut(last=False)
-                    self._deliver(exporter)
-            self._unsent += self._outbox.cut(last=True)
-            while not self._deliver(exporter) and not self._out_of_time.wait(CLOSING_RETRY_S):
-                pass
+            self._deliver()
         except Exception as error:
             self._on_fault(error)
+        finally:
+            self._backlog.close()
 
-    def _deliver(self, exporter: WindowExporter) -> bool:
-        """Whether everything counted so far has been dealt with."""
+    def _deliver(self) -> None:
+        due = time.monotonic() + self._window_s
+        while not self._out_of_time:
+            if self._finishing:
+                self._cut(last=True)
+            elif not self._backlog and time.monotonic() >= due:
+                due = time.monotonic() + self._window_s
+                self._cut(last=False)
+            was_last = self._has_cut_last
+            self._backlog.send()
+            if was_last and not self._backlog.picks:  # a mere goodbye gets one try
+                return
+            if not self._closing:  # which gives its own verdict
+                self._backlog.warn_of_outage()
+            self._wake.wait(self._retry_s() if self._backlog else due - time.monotonic())
+            self._wake.clear()
+
+    def _retry_s(self) -> float:
+        failures = 1 if self._closing else min(self._backlog.failures, len(RETRY_S))
+        # Spread out, or a whole fleet would come back to a restarted collector at once.
+        return min(RETRY_S[failures - 1], self._window_s) * random.SystemRandom().uniform(0.7, 1)
+
+    def _cut(self, *, last: bool, wait_s: float = -1) -> bool:
+        """False if another thread's cut, which waits for the device, took longer than `wait_s`."""
+        if not self._cutting.acquire(timeout=wait_s):
+            return self._has_cut_last
         try:
-            while self._unsent:
-                self._send(exporter, self._unsent[0])
-                self._unsent.popleft()
-        except NotDeliveredError as problem:
-            if not self._in_outage and not self._closing.is_set():  # `close` gives its own verdict
-                logger.warning(
-                    "moescope cannot reach the collector at %s (%s). Counts are kept until it answers. %s",
-                    redacted(self._url),
-                    problem,
-                    ADVICE,
-                )
-            self._in_outage = True
-            return False
-        if self._in_outage:
-            logger.info("moescope has reached the collector again; no counts were lost.")
-        self._in_outage = False
+            if not self._has_cut_last:
+                windows = self._outbox.cut(last=last)
+                self._backlog.add(windows)
+                self._metrics.add(windows)
+        except Exception as error:  # what was cut before is still delivered
+            self._on_fault(error)
+            self.finish_soon()
+        finally:
+            self._has_cut_last |= last
+            self._cutting.release()
         return True
 
-    def _send(self, exporter: WindowExporter, window: Window) -> None:
-        try:
-            exporter.export(window)
-        except RejectedError as reason:
-            self._count_rejection(int(window.counts.sum()), reason)
-
-    def _count_rejection(self, picks: int, reason: RejectedError) -> None:
+    def _count_loss(self, picks: int) -> None:
         self._outbox.count_loss(picks)
-        before, self._rejected_picks = self._rejected_picks, self._rejected_picks + picks
-        if self._rejected_picks.bit_length() > before.bit_length():  # each time the loss doubles
-            logger.error(
-                "moescope has lost %d picks in windows that the collector rejected: %s",
-                self._rejected_picks,
-                reason,
-            )
+        self._metrics.count_loss(picks)

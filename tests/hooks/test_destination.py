@@ -1,0 +1,202 @@
+"""Addresses, headers, proxies and TLS."""
+
+import base64
+import sys
+
+import pytest
+import torch
+import trustme
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from moescope_hooks import Recorder
+from moescope_hooks.delivery.destination import for_metrics, for_windows
+from relay import Tls, running_relay
+from support import free_port, wait_until
+
+both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
+
+
+@pytest.fixture
+def otlp(monkeypatch):
+    def set_variables(**values):
+        for key, value in values.items():
+            monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{key}", str(value))
+
+    return set_variables
+
+
+@pytest.fixture(scope="module")
+def pems(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("pems"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca")
+    for owner, identity in (("server", "127.0.0.1"), ("client", "engine.example")):
+        issued = authority.issue_cert(identity)
+        issued.cert_chain_pems[0].write_to_path(folder / owner)
+        issued.private_key_pem.write_to_path(folder / f"{owner}-key")
+    return folder
+
+
+def one_pick(name, endpoint=None):
+    recorder = Recorder(model=name, layers=1, experts=1, endpoint=endpoint, window_s=0.02)
+    recorder.record(0, torch.tensor([[0]]))
+    return recorder
+
+
+def test_the_most_specific_address_wins(monkeypatch):
+    assert for_windows(None).url == "http://127.0.0.1:4318/v1/logs"
+    for variable, value, url in [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1/", "http://127.0.0.1:1/v1/logs"),
+        ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", "http://127.0.0.1:2/logs/", "http://127.0.0.1:2/logs/"),
+        ("MOESCOPE_URL", "http://127.0.0.1:3", "http://127.0.0.1:3/v1/logs"),
+    ]:
+        monkeypatch.setenv(variable, value)
+        assert for_windows(None).url == url
+    assert for_windows("http://127.0.0.1:4/v1/logs").url == "http://127.0.0.1:4/v1/logs"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "variables", "url"),
+    [
+        (None, {"PROTOCOL": "grpc"}, "grpc://127.0.0.1:4317"),
+        (None, {"PROTOCOL": "grpc", "LOGS_PROTOCOL": "http/protobuf"}, "http://127.0.0.1:4318/v1/logs"),
+        (None, {"LOGS_PROTOCOL": "grpc", "ENDPOINT": "http://relay:9"}, "grpc://relay:9"),
+        (None, {"PROTOCOL": "grpc", "ENDPOINT": "https://relay", "INSECURE": "true"}, "grpcs://relay:443"),
+        (None, {"PROTOCOL": "grpc", "ENDPOINT": "relay:9"}, "grpcs://relay:9"),
+        (None, {"PROTOCOL": "grpc", "ENDPOINT": "relay:9", "LOGS_INSECURE": "True"}, "grpc://relay:9"),
+        ("grpc://collector", {"PROTOCOL": "http/protobuf"}, "grpc://collector:4317"),
+        ("http://collector:4317", {"PROTOCOL": "grpc"}, "grpc://collector:4317"),
+        ("http://collector:4318", {"PROTOCOL": "grpc"}, "http://collector:4318/v1/logs"),
+        ("http://collector:4318", {"PROTOCOL": "unheard of"}, "http://collector:4318/v1/logs"),
+    ],
+)
+def test_the_protocol(otlp, endpoint, variables, url):
+    otlp(**variables)
+    assert for_windows(endpoint).url == url
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "complaint"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "thrift", "must be http/protobuf or grpc, not 'thrift'"),
+        ("MOESCOPE_URL", "collector:4318", "the address must look like"),
+        ("MOESCOPE_TOKEN", "secret\nsecret", "the authorization header must be printable ASCII"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(name, monkeypatch, variable, value, complaint):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(ValueError, match=complaint) as raised:
+        Recorder(model=name, layers=1, experts=1)
+    assert "secret" not in str(raised.value)
+
+
+def test_grpc_without_its_extra_prints_the_install_line(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    monkeypatch.delitem(sys.modules, "moescope_hooks.delivery.grpc_transport", raising=False)
+    with pytest.raises(ValueError, match=r"pip install 'moescope\[grpc\]'"):
+        Recorder(model=name, layers=1, experts=1, endpoint=f"grpc://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize("value", ["soon", "0", "inf", "nan"])
+def test_a_senseless_timeout_is_reported_and_ignored(otlp, messages, value):
+    otlp(TIMEOUT=value)
+    assert for_windows(None).timeout_s == 10
+    assert len(messages()) == 1
+
+
+def test_a_disabled_sdk_stops_all_but_the_windows_for_our_own_address(
+    collector, name, otlp, monkeypatch, messages
+):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    otlp(ENDPOINT=collector.url)
+    assert for_metrics() is None
+    one_pick(name).close()
+    assert not collector.trace(name)
+    assert "OTEL_SDK_DISABLED" in messages()[0]
+    one_pick(name, collector.url).close()
+    assert collector.counts(name, 1, 1) == 1
+
+
+@both_protocols
+def test_the_standard_variables_give_the_address_headers_and_resource(
+    collector, name, otlp, monkeypatch, protocol
+):
+    monkeypatch.setenv("MOESCOPE_TOKEN", "sesame")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "chat")
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "region=north")
+    with running_relay(collector, protocol) as relay:
+        otlp(LOGS_ENDPOINT=f"http://{relay.address}", PROTOCOL=protocol.replace("http", "http/protobuf"))
+        otlp(HEADERS="team=other", LOGS_HEADERS="Team=model%20serving")
+        one_pick(name).close()
+    _, headers, body = relay.requests[0]
+    assert (headers["authorization"], headers["team"]) == ("Bearer sesame", "model serving")
+    resource = ExportLogsServiceRequest.FromString(body).resource_logs[0].resource
+    attributes = {pair.key: pair.value.string_value for pair in resource.attributes}
+    assert (attributes["service.name"], attributes["region"]) == ("chat", "north")
+    assert collector.counts(name, 1, 1) == 1
+
+
+@both_protocols
+def test_credentials_in_the_address_become_a_header(collector, name, protocol):
+    with running_relay(collector, protocol) as relay:
+        one_pick(name, f"{protocol}://ann:p%40ss@{relay.address}").close()
+    assert relay.requests[0].headers["authorization"] == f"Basic {base64.b64encode(b'ann:p@ss').decode()}"
+
+
+def test_http_goes_through_the_proxy(collector, name, monkeypatch):
+    with running_relay(collector, "http") as proxy:
+        monkeypatch.setenv("http_proxy", f"http://ann:pass@{proxy.address}")
+        monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+        one_pick(name, "http://collector.invalid:4318").close()
+    path, headers, _ = proxy.requests[0]
+    assert (path, headers["host"]) == ("http://collector.invalid:4318/v1/logs", "collector.invalid:4318")
+    assert headers["proxy-authorization"] == f"Basic {base64.b64encode(b'ann:pass').decode()}"
+    assert collector.counts(name, 1, 1) == 1
+
+
+@both_protocols
+def test_loopback_skips_the_proxy(collector, name, monkeypatch, protocol):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+    with running_relay(collector, protocol) as relay:
+        one_pick(name, relay.url).close()
+    assert collector.counts(name, 1, 1) == 1
+
+
+@both_protocols
+@pytest.mark.parametrize("mutual", [False, True])
+def test_tls(collector, name, otlp, pems, messages, protocol, mutual):
+    otlp(CERTIFICATE=pems / "ca")
+    if mutual:
+        otlp(CLIENT_CERTIFICATE=pems / "client", LOGS_CLIENT_KEY=pems / "client-key")
+    tls = Tls(pems / "server", pems / "server-key", pems / "ca" if mutual else None)
+    with running_relay(collector, protocol, tls) as relay:
+        one_pick(name, relay.url).close()
+    assert collector.counts(name, 1, 1) == 1
+    assert not messages()
+
+
+def test_the_ca_bundle_of_requests_is_trusted(collector, name, pems, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pems / "ca"))
+    with running_relay(collector, "http", Tls(pems / "server", pems / "server-key")) as relay:
+        one_pick(name, relay.url).close()
+    assert collector.counts(name, 1, 1) == 1
+
+
+@both_protocols
+@pytest.mark.parametrize(
+    ("trusted", "client_ca", "cause"),
+    [("other-ca", None, "verify"), ("missing", None, "missing"), ("ca", "ca", "cannot reach")],
+)
+def test_nothing_is_sent_without_trust(
+    collector, name, otlp, pems, messages, protocol, trusted, client_ca, cause
+):
+    otlp(CERTIFICATE=pems / trusted)
+    tls = Tls(pems / "server", pems / "server-key", client_ca and pems / client_ca)
+    with running_relay(collector, protocol, tls) as relay:
+        recorder = one_pick(name, relay.url)
+        wait_until(messages)
+        recorder.close(timeout_s=0)
+    assert not relay.requests
+    assert recorder.fault is None
+    assert cause in messages()[0].lower()
