@@ -4,7 +4,9 @@ BIN := .venv/bin
 
 ENGINES := $(patsubst tests/engines/pins/%.txt,.engines/%/.installed,$(wildcard tests/engines/pins/*.txt))
 
-.PHONY: setup demo test test-engines bench
+SGLANG := .engines/sglang-wheel
+
+.PHONY: setup demo test test-engines bench gpu
 
 setup: .venv/.has-dev
 
@@ -23,9 +25,20 @@ test-engines: .venv/.has-dev $(ENGINES)
 	$(BIN)/pytest tests/engines $(ARGS)
 
 bench: .venv/.has-dev
-	$(BIN)/python benchmarks/hooks.py
+	$(BIN)/python benchmarks/cpu_step.py
+	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/whole_model.py
 	$(BIN)/python benchmarks/service.py
+
+# All that needs a GPU: the hooks' tests, and their cost beside SGLang's recorder kernel.
+gpu: .venv/.has-dev $(SGLANG)
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make gpu needs an NVIDIA GPU and a CUDA build of PyTorch")'
+	$(BIN)/pytest tests/hooks tests/end_to_end/test_main_job.py $(ARGS)
+	$(BIN)/python benchmarks/gpu_step.py $(SGLANG)
+	$(BIN)/python benchmarks/whole_model.py
+
+$(SGLANG): | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ sglang==1.0.1
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("moescope needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'

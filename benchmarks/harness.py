@@ -57,3 +57,13 @@ def collector():
             finally:
                 process.terminate()
                 process.communicate()
+
+
+def routing(layers, experts, top_k, tokens, device="cpu"):
+    """Skewed ids and their gate weights, each a list of `[tokens, top_k]`."""
+    import torch  # which the collector's benchmark does without
+
+    torch.manual_seed(0)
+    shares = torch.from_numpy(skewed_shares(layers, experts)).float()
+    ids = [torch.multinomial(share.expand(tokens, -1), top_k).to(device) for share in shares]
+    return ids, [torch.rand(tokens, top_k, device=device).softmax(-1) for _ in ids]

@@ -61,7 +61,8 @@ def test_data_of_schema_version_1_opens_whole(open_store, monkeypatch):
         with open_store() as store:
             store._writer.command(
                 "INSERT INTO layer_windows (model, timestamp, experts, steps, layer_picks, layer_latency_us, "
-                "token_counts, has_gates, gate_sums) VALUES ('m', now(), 3, 1, 4, 100, [1, 0, 3], true, [0.5, 0, 3])"
+                "token_counts, has_gates, gate_sums) "
+                "VALUES ('m', now(), 3, 1, 4, 100, [1, 0, 3], true, [0.5, 0, 3])"
             )
             columns = ", ".join(store._writer.query("SELECT * FROM moe_expert_trace").column_names)
             before = store.run_sql("SELECT * FROM moe_expert_trace", "TSVWithNamesAndTypes")

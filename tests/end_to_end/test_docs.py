@@ -42,6 +42,38 @@ def test_the_hand_written_moe_is_counted(collector):
     assert collector.counts("own-moe", 4, 8).sum(axis=1).tolist() == [100 * 30 * 2] * 4
 
 
+@pytest.mark.parametrize(
+    ("script", "query", "answer"),
+    [
+        (
+            "serving.py",
+            "sum(token_count), uniq(request_id) FROM moe_expert_trace WHERE model = 'serving'",
+            [26, 3],
+        ),
+        (
+            "capacity.py",
+            "sum(token_count + dropped_count), max(token_count), min(latency_is_measured) "
+            "FROM moe_expert_trace WHERE model = 'capacity'",
+            [40, 8, True],
+        ),
+        (
+            "image_patches.py",
+            "min(tokens), min(picks) >= 32 FROM moe_layer_audit WHERE model = 'patches'",
+            [32, 1],
+        ),
+        (
+            "training.py",
+            "sum(tokens), min(aux_loss) > 0.5 FROM moe_router_stats WHERE model = 'training'",
+            [1280, 1],
+        ),
+    ],
+    ids=lambda value: value if str(value).endswith(".py") else "",
+)
+def test_the_other_examples_record_what_they_say(collector, script, query, answer):
+    run_example(collector, script)
+    assert [list(row.values()) for row in collector.rows(f"SELECT {query}")] == [answer]
+
+
 def test_a_window_built_from_the_specification_alone_is_stored(collector):
     run_example(collector, "send_window.py")
     rows = collector.trace("by-hand")

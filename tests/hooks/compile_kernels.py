@@ -34,7 +34,8 @@ def pretend_gpu(capability):
 def fold(shape, picks, *, padded=True, is_map=False, start=0):
     """`start` is every number that may change from step to step."""
     picks = Picks(*(None if each is None else each[start:] for each in picks))
-    run = Run(start, picks, is_map, start, *([] if each is None else [each] * shape.layers for each in picks))
+    run = Run.like(picks, start, is_map, start)
+    run.ids, run.gates, run.dropped = ([] if each is None else [each] * shape.layers for each in picks)
     padding = torch.zeros(20_000, dtype=torch.bool)[start:] if padded else None
     sums = shape.split(torch.zeros(shape.size(1), dtype=torch.int64))
     words, timing = torch.zeros(4, dtype=torch.int32), Timing(torch.zeros(2, dtype=torch.int64), start)

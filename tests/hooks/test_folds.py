@@ -44,8 +44,9 @@ class Case:
     def run(self, hold):
         tensors = (self.ids, self.gates, self.dropped)
         like = Picks(*(None if each is None else each[0] for each in tensors))
-        held = ([] if each is None else [hold(layer) for layer in each] for each in tensors)
-        return Run(self.first_row, like, self.is_map, self.first_token, *held)
+        run = Run.like(like, self.first_row, self.is_map, self.first_token)
+        run.ids, run.gates, run.dropped = ([] if each is None else list(map(hold, each)) for each in tensors)
+        return run
 
     def description(self):
         return torch.tensor([-1] if self.buckets is None else [len(self.buckets), *self.buckets]).int()

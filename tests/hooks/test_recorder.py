@@ -80,7 +80,7 @@ def test_a_step_is_one_fold(recorder, stored, monkeypatch):
     with recorder.step():
         for layer in range(2):
             recorder.record(layer, PICKS, GATES)
-    assert (len(folds), stored()) == (1, [[1, 2, 1, 0]] * 2)
+    assert (stored(), len(folds)) == ([[1, 2, 1, 0]] * 2, 1)
 
 
 def test_a_cpu_model_may_reuse_its_buffer(recorder, stored):
@@ -89,6 +89,22 @@ def test_a_cpu_model_may_reuse_its_buffer(recorder, stored):
         recorder.record(0, buffer)
         recorder.record(1, buffer.fill_(3))
     assert stored() == [[2, 0, 0, 0], [0, 0, 0, 2]]
+
+
+def test_a_cpu_model_may_reuse_its_padding(recorder, stored):
+    padding = torch.tensor([True, False])
+    for layer in range(2):
+        with recorder.step(padding=padding.logical_not_()):
+            recorder.record(layer, PICKS)
+    assert stored() == [[1, 1, 0, 0], [0, 1, 1, 0]]
+
+
+def test_folds_that_the_sender_does_not_get_to_stay_few(recorder, stored):
+    for _ in range(1000):
+        recorder.record(0, PICKS)
+    (counter,) = recorder._ledger.counters.values()
+    assert len(counter._queue) <= cpu.MAX_QUEUED_FOLDS
+    assert stored()[0] == [1000, 2000, 1000, 0]
 
 
 def test_inference_mode_and_autograd_mix(recorder, stored):

@@ -1,10 +1,12 @@
-"""Counting on the CPU."""
+"""Counting on the CPU. The model's thread only queues folds, and the sender's thread runs them."""
 
 import ctypes
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +16,10 @@ from moescope_hooks.counting.clock import Clock, Timing
 from moescope_hooks.counting.cpu_fold import fold
 from moescope_hooks.counting.run import Run, Tokens
 from moescope_hooks.counting.totals import NO_PICK, Reading, Shape, Totals
+
+# Past either, the model's thread runs the oldest folds itself. A CPU serves less than this in a window.
+MAX_QUEUED_FOLDS = 256
+MAX_QUEUED_PICKS = 2**22
 
 
 class CpuClock(Clock):
@@ -34,7 +40,10 @@ class CpuCounter:
         self._flat = np.zeros(shape.size(shape.buckets), np.int64)  # unused buckets take no memory
         self._totals = shape.split(self._flat)
         self._placement = np.full((shape.layers, shape.slots), NO_PICK, np.int32)
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # for the totals
+        self._queue_lock = threading.Lock()
+        self._queue: deque[tuple[int, Callable[[], None]]] = deque()  # each fold's picks, and the fold
+        self._queued_picks = 0
 
     def is_capturing(self) -> bool:
         return False
@@ -62,8 +71,15 @@ class CpuCounter:
         self._placement = physical_to_logical.numpy()
 
     def fold(self, run: Run, tokens: Tokens, timing: Timing | None) -> None:
-        with self._lock:
-            fold(self._shape, self._totals, self._placement, run, tokens, timing)
+        if tokens.padding is not None:
+            tokens = tokens._replace(padding=tokens.padding.clone())
+        picks = len(run.ids) * run.shape.numel()
+        work = partial(fold, self._shape, self._totals, self._placement, run, tokens, timing)
+        while len(self._queue) >= MAX_QUEUED_FOLDS or self._queued_picks > MAX_QUEUED_PICKS:
+            self._run_oldest()
+        with self._queue_lock:
+            self._queue.append((picks, work))
+            self._queued_picks += picks
 
     @contextmanager
     def totals(self) -> Iterator[Totals[torch.Tensor]]:
@@ -71,5 +87,16 @@ class CpuCounter:
             yield self._shape.split(torch.from_numpy(self._flat))
 
     def read(self, buckets: Callable[[], int], *, drain: bool) -> Reading:
+        for _ in range(len(self._queue)):
+            self._run_oldest()
         with self._lock:
             return self._flat[: self._shape.size(buckets())].copy()
+
+    def _run_oldest(self) -> None:
+        with self._lock:
+            with self._queue_lock:
+                if not self._queue:
+                    return
+                picks, work = self._queue.popleft()
+                self._queued_picks -= picks
+            work()

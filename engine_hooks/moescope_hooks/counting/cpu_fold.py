@@ -26,7 +26,7 @@ def fold(
     tokens: Tokens,
     timing: Timing | None,
 ) -> None:
-    rows, width = run.like.ids.shape
+    rows, width = run.shape
     buckets = tokens.buckets(run.first_token, rows, CPU).numpy()
     real = np.flatnonzero(buckets != IGNORED)
     stats = totals.stats[run.rows]
@@ -43,8 +43,8 @@ def fold(
     layers_per_pass = max(1, PICKS_PER_PASS // (rows * width))
     for first in range(0, len(run.ids), layers_per_pass):
         ids, gates, dropped = (
-            _stacked(held[first : first + layers_per_pass], like, real)
-            for held, like in zip((run.ids, run.gates, run.dropped), run.like, strict=True)
+            _stacked(held[first : first + layers_per_pass], dtype, run.shape, real)
+            for held, dtype in zip((run.ids, run.gates, run.dropped), run.types, strict=True)
         )
         part = slice(run.first_row + first, run.first_row + first + len(ids))
         ids = ids.astype(np.int64, copy=False)
@@ -65,13 +65,13 @@ def fold(
             np.add.at(totals.slot_counts.reshape(-1), _chosen(ids + row[..., None] * shape.slots, is_load), 1)
 
 
-def _stacked(held: list[bytes], like: torch.Tensor | None, real: NDArray[np.intp]) -> Any:
+def _stacked(held: list[bytes], dtype: torch.dtype | None, shape: torch.Size, real: NDArray[np.intp]) -> Any:
     """`[layers, real tokens, width]`, or None."""
-    if like is None:
+    if dtype is None:
         return None
-    stacked = torch.frombuffer(bytearray().join(held), dtype=like.dtype)
-    array = (stacked.float() if like.is_floating_point() else stacked).numpy().reshape(-1, *like.shape)
-    return array if len(real) == len(like) else array.take(real, axis=1)
+    stacked = torch.frombuffer(bytearray().join(held), dtype=dtype)
+    array = (stacked.float() if dtype.is_floating_point else stacked).numpy().reshape(-1, *shape)
+    return array if len(real) == shape[0] else array.take(real, axis=1)
 
 
 def _chosen(values: NDArray[Any], mask: Mask | bool) -> NDArray[Any]:

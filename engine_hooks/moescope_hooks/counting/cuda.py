@@ -124,7 +124,7 @@ class CudaCounter:
             tokens = tokens._replace(description=self._no_description)
         elif tokens.description is self._graph_description:
             _counters_in_graphs.add(self)
-            if run.first_token + len(run.like.ids) > MAX_GRAPH_TOKENS:
+            if run.first_token + run.shape[0] > MAX_GRAPH_TOKENS:
                 raise ValueError(f"a CUDA graph may hold at most {MAX_GRAPH_TOKENS} tokens")
         with torch.cuda.device(self.device):
             kernels.fold(self._shape, self._totals, self._placement, run, tokens, timing or self._no_timing)

@@ -43,7 +43,7 @@ def fold(
     The table of the layers' pointers travels in the kernel's arguments. A CUDA graph captures those by
     value, so there is no table to upload, and the tensors may be released once the launch is queued.
     """
-    rows, width = run.like.ids.shape
+    rows, width = run.shape
     if not rows:
         return
     columns = triton.next_power_of_2(width)
@@ -64,8 +64,8 @@ def fold(
         run.first_row,
         timing.stamps,
         timing.weight,
-        ids_type=_element(run.ids),
-        gates_type=_element(run.gates),
+        ids_type=_element(run.types[0]),
+        gates_type=_element(run.types[1]),
         layers=shape.layers,
         experts=shape.experts,
         id_count=shape.ids,
@@ -82,8 +82,8 @@ def _addresses(table: list[torch.Tensor]) -> tuple[int, ...] | None:
     return tuple([2 * tensor.data_ptr() + 1 for tensor in table]) or None
 
 
-def _element(table: list[torch.Tensor]) -> tl.dtype | None:
-    return getattr(tl, str(table[0].dtype).removeprefix("torch.")) if table else None
+def _element(dtype: torch.dtype | None) -> tl.dtype | None:
+    return getattr(tl, str(dtype).removeprefix("torch.")) if dtype else None
 
 
 def stamp(stamps: torch.Tensor, index: int) -> None:

@@ -1,7 +1,7 @@
 """What one fold adds: some layers' picks, and whose tokens made them."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -21,13 +21,19 @@ class Run:
     """The choices of consecutive layers, alike in shape, type and device. Usually that is a whole step."""
 
     first_row: int
-    like: Picks  # the first layer's tensors, for their shapes and types
+    shape: torch.Size  # [tokens, width]
+    types: list[torch.dtype | None]  # of the ids, gates and dropped
     is_map: bool = False  # a column for each expert: ids cannot repeat, and a token may have no pick at all
     first_token: int = 0  # where its tokens start in the step's batch
     # What `Counter.hold` made of each layer's tensors. The last two are empty if they were not given.
     ids: list[Any] = field(default_factory=list)
     gates: list[Any] = field(default_factory=list)
     dropped: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def like(cls, picks: Picks, first_row: int, is_map: bool = False, first_token: int = 0) -> Self:
+        types = [None if tensor is None else tensor.dtype for tensor in picks]
+        return cls(first_row, picks.ids.shape, types, is_map, first_token)
 
     @property
     def rows(self) -> slice:

@@ -109,10 +109,10 @@ class Step:
         self._check_tokens(len(picks.ids), first_token)
         if not is_map and ledger.declared_top_k is None:
             ledger.top_k = picks.ids.shape[1]
-        self._runs.append((counter, Run(row, picks, is_map, int(first_token or 0))))
+        self._runs.append((counter, Run.like(picks, row, is_map, int(first_token or 0))))
 
     def _add_expert_times(self, counter: Counter, run: Run, timing: Timing) -> None:
-        buckets = self._tokens_on(counter).buckets(run.first_token, len(run.like.ids), counter.device)
+        buckets = self._tokens_on(counter).buckets(run.first_token, run.shape[0], counter.device)
         with counter.totals() as totals:
             extras.add_expert_times(totals, run.rows, timing, is_real=buckets != IGNORED)
 
