@@ -144,7 +144,7 @@ def memory_mb(new):
     before, tap, pool = torch.cuda.memory_reserved(), new(), torch.cuda.graph_pool_handle()
     graphs = [captured(tap, tokens, pool) for tokens in VLLM_GRAPH_SIZES]
     forward(tap, graphs[-1][1].expand(16_384, -1))
-    return (torch.cuda.max_memory_reserved() - before) / 1e6
+    return tap, (torch.cuda.max_memory_reserved() - before) / 1e6
 
 
 with collector():
@@ -157,7 +157,8 @@ with collector():
     table("Host time added to an eager step, in microseconds", *columns)
     for tokens in (1, 32, 256):
         eager_cost(taps, tokens)
-    print(f"\nGPU memory held: {-memory_mb(Unrecorded) + memory_mb(new_tap):.0f} MB")
-    for tap in taps[2:]:
+    (_, unrecorded_mb), (last_tap, recorded_mb) = memory_mb(Unrecorded), memory_mb(new_tap)
+    print(f"\nGPU memory held: {recorded_mb - unrecorded_mb:.0f} MB")
+    for tap in (*taps[2:], last_tap):
         tap.recorder.close()
         assert tap.recorder.fault is None
