@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from moescope_hooks.adapters.transformers.discovery import UnsupportedModelError
     from moescope_hooks.adapters.transformers.instrumentation import Instrumentation, instrument
+    from moescope_hooks.adapters.transformers.layer import UnsupportedModelError
     from moescope_hooks.counting.buckets import Request
     from moescope_hooks.recorder import Recorder
 
