@@ -84,6 +84,17 @@ def test_compiled_passes_have_a_phase_and_labels(compiler, model, collector, nam
     }
 
 
+def test_layers_compiled_one_by_one_still_share_their_code(collector, name):
+    torch.compiler.reset()
+    model = tiny_model()
+    model.set_experts_implementation("batched_mm")
+    for layer in model.model.layers:
+        layer.compile(backend="eager", fullgraph=True)
+    with torch._dynamo.config.patch(recompile_limit=2), instrument(model, model=name, endpoint=collector.url):
+        model(**padded_batch(), use_cache=False)
+    assert collector.counts(name, 3, EXPERTS).sum(axis=1).tolist() == [15 * TOP_K] * 3
+
+
 def test_llama4_compiles_whole(collector, name):
     model, batch = tiny_model("llama4_text", num_hidden_layers=2), padded_batch()
     with torch.no_grad():

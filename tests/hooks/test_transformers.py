@@ -123,6 +123,14 @@ def test_a_finished_generation_leaves_later_passes_alone(hooked, stored):
     assert stored().sum(axis=1).tolist() == [2 * 15 * TOP_K] * LAYERS
 
 
+def test_the_generation_of_a_dense_part_is_not_taken_for_the_moes(hooked, stored):
+    parts = torch.nn.ModuleDict({"dense": tiny_model("llama"), "moe": tiny_model()})
+    with hooked(parts):
+        parts.dense.generate(**padded_batch(), max_new_tokens=1)
+        parts.moe(padded_batch()["input_ids"])
+    assert stored().sum(axis=1).tolist() == [3 * 7 * TOP_K] * LAYERS
+
+
 def test_a_copy_of_a_hooked_model_is_a_model_of_its_own(hooked, stored):
     model, batch = tiny_model(), padded_batch()
     with hooked(model):

@@ -59,7 +59,7 @@ class Instrumentation:
 
         _instrumented_stacks.update(self._stacks)
         generation = GenerationWatcher(self._labels.describe)
-        for module in hf_model.modules():
+        for module in _above(self._stacks[-1], hf_model):  # other parts may generate with stacks of their own
             generation.watch(module, self._patches)
         for stack in layout.stacks:
             generates = stack is layout.stacks[-1]
@@ -89,6 +89,11 @@ class Instrumentation:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _above(inner: nn.Module, model: nn.Module) -> list[nn.Module]:
+    """`inner` and the modules that contain it."""
+    return [module for module in model.modules() if inner in module.modules()]
 
 
 def _setting(module: nn.Module, *names: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
+from torch.fx.experimental import sym_node
 
 from moescope_hooks.adapters.transformers.discovery import Stack
 from moescope_hooks.adapters.transformers.generation import GenerationWatcher, tokens_of
@@ -61,7 +62,7 @@ class Passes:
                 padding = self._labels.describe_when_run(padding, phase)
         self._recorder.begin_step(padding, phase)
         self._thread.is_timed = not is_dynamo_compiling() and self._should_time()
-        self._thread.picks, self._thread.has_compiled_layers = [], False
+        self._thread.picks, self._thread.has_compiled_layers = [], is_dynamo_compiling()
 
     def _should_time(self) -> bool:
         is_sampled = not self._ran_on_cpu or _sampler.random() < CPU_TIMED_SHARE
@@ -71,11 +72,14 @@ class Passes:
         """Between layers the CPU's caches are cold and every call is dear, so this only keeps the tensors."""
         thread, recorder = self._thread, self._recorder
         read, timed, expert = probe.read, probe.timed, probe.expert
+        # Layers that are compiled one by one share their code, unless a constant sets them apart.
+        traced_layer = getattr(sym_node, "DynamicInt", int)(layer)
 
         def wrapper(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
             if (picks := getattr(thread, "picks", None)) is None:  # gradient checkpointing runs layers again
                 return call(module, *args, **kwargs)
-            if timed and not is_dynamo_compiling() and thread.is_timed:
+            is_compiled = is_dynamo_compiling()
+            if timed and not is_compiled and thread.is_timed:
                 recorder.start_timer(layer, expert)
                 output = call(module, *args, **kwargs)
                 recorder.stop_timer(layer, expert)
@@ -83,9 +87,10 @@ class Passes:
                 output = call(module, *args, **kwargs)
             try:
                 if read is not None and (found := read(args, kwargs, output)) is not None:
-                    if is_dynamo_compiling():  # which reuses its buffers
-                        thread.has_compiled_layers = True
-                        recorder.record(layer, *found)
+                    if is_compiled:  # such code reuses its buffers
+                        recorder.record(traced_layer, *found)
+                        if not thread.has_compiled_layers:  # a compiled checkpoint forbids any write
+                            thread.has_compiled_layers = True
                     else:
                         picks.append((layer, found))
             except Exception as error:
