@@ -15,7 +15,7 @@ _MODULES = {
     "Instrumentation": "adapters.transformers.instrumentation",
     "Recorder": "recorder",
     "Request": "counting.buckets",
-    "UnsupportedModelError": "adapters.transformers.discovery",
+    "UnsupportedModelError": "adapters.transformers.layer",
     "instrument": "adapters.transformers.instrumentation",
 }
 
