@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moescope_hooks.counting import totals as layout
 from moescope_hooks.counting.counter import Counter
@@ -30,9 +31,10 @@ class Stream:
         """All that was counted since the last cut. None if there is no news and no heartbeat is due."""
         ledger = self._ledger
         reading = self._counter.read(ledger.buckets.extent, drain=drain)
-        earlier = self._cut_at[: len(reading)]
-        grown = ledger.shape.split(reading - earlier)
-        earlier[:] = reading
+        latest = self._cut_at[: len(reading)]
+        reading -= latest  # in place, since fresh memory costs more than the arithmetic
+        latest += reading
+        grown = ledger.shape.split(reading)
         start_ns = self._cut_ns
         self._cut_ns = max(
             start_ns, time.time_ns(), *(each.since_ns for each in placements)
@@ -45,9 +47,8 @@ class Stream:
         self._status, self._heartbeat_due = status, time.monotonic() + HEARTBEAT_S * 0.9  # ticks jitter
         used = np.flatnonzero(has_picks.any(axis=1) & (not self._source.mirror))
         layers = slice(None) if ran.all() else ran
-        grown = Totals(
-            grown.stats[layers], grown.slot_counts[layers], grown.extras[layers], grown.cells[used][:, layers]
-        )
+        cells = grown.cells[_as_slice_if_unbroken(used)][:, layers]
+        grown = Totals(grown.stats[layers], grown.slot_counts[layers], grown.extras[layers], cells)
         labels = ledger.buckets.labels()
         self._sequence += 1
         return Window(
@@ -65,12 +66,19 @@ class Stream:
             slot_counts=None if self._source.mirror else _if_any(grown.slot_counts),
             **_cells(grown),
             **_times(grown),
-            **_router(grown, biases=ledger.shape.split(reading).extras[layers, layout.BIAS]),
+            **_router(grown, biases=ledger.shape.split(latest).extras[layers, layout.BIAS]),
         )
 
 
+def _as_slice_if_unbroken(indices: NDArray[np.intp]) -> NDArray[np.intp] | slice:
+    """A slice selects without copying."""
+    is_unbroken = len(indices) and indices[-1] - indices[0] == len(indices) - 1
+    return slice(indices[0], indices[-1] + 1) if is_unbroken else indices
+
+
 def _cells(grown: Totals[Reading]) -> dict[str, Any]:
-    gate_sums = grown.cells[:, :, layout.GATE_SUM].astype(np.float32) / np.float32(GATE_SCALE)
+    gate_sums = grown.cells[:, :, layout.GATE_SUM].astype(np.float32)
+    gate_sums /= np.float32(GATE_SCALE)
     gate_sums[:, grown.stats[:, layout.UNGATED_STEPS] > 0] = np.nan
     return {
         "counts": _unsigned(grown.cells[:, :, layout.PICKS]),
