@@ -33,6 +33,8 @@ def export_cost(layers, experts, top_k, phases):
         with recorder.step(requests=requests):
             for layer in range(layers):
                 recorder.record(layer, ids[layer], gates)
+        for counter in recorder._ledger.counters.values():  # a CPU puts its counting off until a reading
+            counter.read(lambda: 0, drain=False)
 
     def ours():
         sender._cut(last=False)

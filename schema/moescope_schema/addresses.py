@@ -56,4 +56,6 @@ def root_cause(error: BaseException) -> str:
     """Such as "Connection refused", from under the layers that an HTTP client wraps it in."""
     while cause := error.__cause__ or error.__context__:
         error = cause
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
     return getattr(error, "strerror", None) or str(error)

@@ -40,28 +40,29 @@ def retry_info_in_details():
 
 @both_protocols
 def test_an_hours_outage_gets_one_message_keeps_memory_flat_and_loses_nothing(
-    tmp_path, name, messages, protocol
+    tmp_path, name, messages, protocol, monkeypatch
 ):
+    monkeypatch.setattr("moescope_hooks.counting.cpu.MAX_QUEUED_FOLDS", 4)  # so that it is full early
     ports = {"http": free_port(), "grpc": free_port()}
     url = f"{protocol}://127.0.0.1:{ports[protocol]}"
     recorder = Recorder(model=name, layers=58, experts=256, endpoint=url, window_s=0.005)
     ids = torch.arange(256).reshape(32, 8)
 
     def serve_for(windows):
+        """Returns the bytes in use afterwards."""
         for _ in range(windows):
             with recorder.step():
                 for layer in range(58):
                     recorder.record(layer, ids)
             tries = recorder._sender._backlog.failures
             wait_until(lambda: recorder._sender._backlog.failures > tries)  # noqa: B023
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
 
-    serve_for(10)
     tracemalloc.start()
-    serve_for(350)
-    gc.collect()
-    grown, _ = tracemalloc.get_traced_memory()
+    early, late = serve_for(10), serve_for(350)
     tracemalloc.stop()
-    assert grown < 350 * 58 * 256 / 20  # a kept window would take over a byte per expert
+    assert late - early < 350 * 58 * 256 / 20  # a kept window would take over a byte per expert
 
     with Collector(tmp_path, ports["http"], ports["grpc"]) as collector:
         recorder.close()
@@ -142,6 +143,21 @@ def test_a_server_that_hangs_times_out(collector, name, monkeypatch, protocol):
         relay.script = ["hang"]
         recorder.record(0, PICK)
     assert collector.counts(name, 1, 2).tolist() == [[0, 1]]
+
+
+@both_protocols
+def test_a_collector_that_restarts_between_windows_causes_no_message(tmp_path, name, messages, protocol):
+    ports = {"http": free_port(), "grpc": free_port()}
+    with Collector(tmp_path, *ports.values()) as collector:
+        recorder = new_recorder(name, url_of(collector, protocol), window_s=1000)
+        recorder.record(0, PICK)
+        recorder._sender._cut(last=False)
+        recorder._sender._backlog.send()
+    with Collector(tmp_path, *ports.values()) as collector:
+        recorder.close()  # the goodbye's one try must not go to the old connection
+        states = collector.rows("SELECT state FROM moe_windows ORDER BY timestamp")
+    assert [row["state"] for row in states] == ["recording", "closed"]
+    assert not messages()
 
 
 def test_a_single_failure_is_not_worth_a_warning(collector, name, messages):

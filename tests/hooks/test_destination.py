@@ -1,7 +1,10 @@
 """Addresses, headers, proxies and TLS."""
 
 import base64
+import select
+import socket
 import sys
+import threading
 
 import pytest
 import torch
@@ -30,15 +33,15 @@ def pems(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("pems"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca")
     trustme.CA().cert_pem.write_to_path(folder / "other-ca")
-    for owner, identity in (("server", "127.0.0.1"), ("client", "engine.example")):
-        issued = authority.issue_cert(identity)
+    for owner, *names in (("server", "127.0.0.1", "collector.invalid"), ("client", "engine.example")):
+        issued = authority.issue_cert(*names)
         issued.cert_chain_pems[0].write_to_path(folder / owner)
         issued.private_key_pem.write_to_path(folder / f"{owner}-key")
     return folder
 
 
-def one_pick(name, endpoint=None):
-    recorder = Recorder(model=name, layers=1, experts=1, endpoint=endpoint, window_s=0.02)
+def one_pick(name, endpoint=None, window_s=0.02):
+    recorder = Recorder(model=name, layers=1, experts=1, endpoint=endpoint, window_s=window_s)
     recorder.record(0, torch.tensor([[0]]))
     return recorder
 
@@ -151,6 +154,26 @@ def test_http_goes_through_the_proxy(collector, name, monkeypatch):
     path, headers, _ = proxy.requests[0]
     assert (path, headers["host"]) == ("http://collector.invalid:4318/v1/logs", "collector.invalid:4318")
     assert headers["proxy-authorization"] == f"Basic {base64.b64encode(b'ann:pass').decode()}"
+    assert collector.counts(name, 1, 1) == 1
+
+
+def test_mutual_tls_goes_through_the_proxy(collector, name, otlp, pems, monkeypatch):
+    def tunnel(listener, address):
+        client, _ = listener.accept()
+        with client, socket.create_connection(address.split(":")) as server:
+            assert client.recv(9999).startswith(b"CONNECT collector.invalid:443 ")
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            peer = {client: server, server: client}
+            while data := (source := select.select(list(peer), [], [])[0][0]).recv(2**16):
+                peer[source].sendall(data)
+
+    otlp(CERTIFICATE=pems / "ca", CLIENT_CERTIFICATE=pems / "client", CLIENT_KEY=pems / "client-key")
+    tls = Tls(pems / "server", pems / "server-key", pems / "ca")
+    with running_relay(collector, "http", tls) as relay, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, args=(listener, relay.address), daemon=True).start()
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere.invalid")
+        one_pick(name, "https://collector.invalid", window_s=1000).close()
     assert collector.counts(name, 1, 1) == 1
 
 

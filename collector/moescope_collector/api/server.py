@@ -17,6 +17,7 @@ from moescope_collector.store.clickhouse import Store
 from moescope_schema.addresses import DEFAULT_HOST, is_loopback
 
 GRACE_S = 20  # for requests under way at shutdown
+KEEP_ALIVE_S = 75  # longer than a window, or every engine would connect again for each
 
 
 @contextmanager
@@ -42,7 +43,11 @@ def running_collector(
                 address, grpc_url = trial.getsockname()[:2], _url_of(trial, "grpc")
             receivers.enter_context(running_grpc(store, access, _join(*address), GRACE_S))
         config = uvicorn.Config(
-            create_app(store, access), log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_S
+            create_app(store, access),
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=GRACE_S,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="moescope-http")

@@ -34,8 +34,7 @@ class Destination:
     compression: str  # "gzip", "deflate" or ""
     timeout_s: float
     ca_file: str
-    client_certificate_file: str
-    client_key_file: str
+    client_identity: tuple[str, str] | None  # the files of a certificate and its key
 
 
 def for_windows(endpoint: str | None) -> Destination | None:
@@ -115,6 +114,7 @@ def _wants_grpc(signal: Signal) -> bool:
 
 def _destination(signal: Signal, url: str, token: str) -> Destination:
     compression = _option(signal, "COMPRESSION").lower()
+    certificate = _option(signal, "CLIENT_CERTIFICATE")
     return Destination(
         signal,
         redacted(url),
@@ -123,8 +123,7 @@ def _destination(signal: Signal, url: str, token: str) -> Destination:
         # In seconds, as Python's own exporters in the same process read it.
         positive_number(_option(signal, "TIMEOUT"), "the OTLP timeout", DEFAULT_TIMEOUT_S),
         ca_file=_option(signal, "CERTIFICATE"),
-        client_certificate_file=_option(signal, "CLIENT_CERTIFICATE"),
-        client_key_file=_option(signal, "CLIENT_KEY"),
+        client_identity=(certificate, _option(signal, "CLIENT_KEY") or certificate) if certificate else None,
     )
 
 

@@ -8,7 +8,7 @@ import grpc
 from moescope_hooks.delivery.destination import Destination
 from moescope_hooks.delivery.grpc_forks import calls
 from moescope_hooks.delivery.transport import NotDeliveredError, NotServedError, RejectedError
-from moescope_schema.addresses import is_loopback
+from moescope_schema.addresses import is_loopback, root_cause
 
 METHODS = {
     "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
@@ -26,10 +26,8 @@ class GrpcTransport:
         with calls.running(cancel=self._disconnect):
             try:
                 return self._call(request)
-            except OSError as error:
-                raise NotDeliveredError(f"cannot read {error.filename}: {error.strerror}") from None
-            except ValueError as error:  # a fork closed the channel just before the call
-                raise NotDeliveredError(error) from None
+            except (OSError, ValueError) as error:  # a certificate is missing, or a fork closed the channel
+                raise NotDeliveredError(root_cause(error)) from None
             except grpc.RpcError as error:
                 # A new channel has no back-off to sit out, and reads renewed certificates.
                 self._disconnect()
@@ -61,8 +59,8 @@ def _open_channel(to: Destination) -> grpc.Channel:
     ]
     if parts.scheme == "grpc":
         return grpc.insecure_channel(parts.netloc, options)
-    certificate = to.client_certificate_file
-    files = (to.ca_file, certificate and (to.client_key_file or certificate), certificate)
+    certificate, key = to.client_identity or ("", "")
+    files = (to.ca_file, key, certificate)
     credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
     return grpc.secure_channel(parts.netloc, credentials, options)
 
