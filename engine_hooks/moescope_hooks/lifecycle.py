@@ -58,6 +58,7 @@ class Lifecycle:
         self._recording = True
         self._warnings: set[str] = set()
         self._placement: Placement | None = None
+        self._announced: Placement | None = None
         self._start_afresh()
         if (device := options.get("device")) is not None:
             self._ledger.counter_on(torch.empty(0, device=device).device)  # which resolves "cuda" to an index
@@ -65,8 +66,11 @@ class Lifecycle:
         open_recorders[self._key] = self
 
     @guarded
-    def set_placement(self, physical_to_logical: Any, gpus: int) -> None:
-        """The expert in each slot from now on, `[layers, slots]`, with the slots grouped by GPU."""
+    def set_placement(self, physical_to_logical: Any, gpus: int, *, announce: bool = True) -> None:
+        """The expert in each slot from now on, `[layers, slots]`, with the slots grouped by GPU.
+
+        Without `announce` it maps ids but is not sent: another rank sends it, or more changes are to come.
+        """
         setup = self._setup
         experts = torch.as_tensor(physical_to_logical, device=CPU).numpy(force=True).astype(np.int32)
         if (
@@ -76,14 +80,17 @@ class Lifecycle:
         ):
             expected = f"[{setup.shape.layers}, {setup.shape.slots or 'slots'}]"
             raise ValueError(f"the placement must be {expected}, not {list(experts.shape)}")
-        old = self._placement
-        if old and old.gpus == gpus and np.array_equal(old.physical_to_logical, experts):
-            return
-        placement = Placement(time.time_ns(), int(gpus), np.array(setup.layer_ids, np.uint16), experts)
-        placement.check_experts(setup.shape.experts)
-        self._place(placement)
-        if not self._outbox.add_placement(placement):
-            self.warn("some changes of placement were forgotten while the collector was away")
+        placement = self._placement
+        if not (
+            placement and placement.gpus == gpus and np.array_equal(placement.physical_to_logical, experts)
+        ):
+            placement = Placement(time.time_ns(), int(gpus), np.array(setup.layer_ids, np.uint16), experts)
+            placement.check_experts(setup.shape.experts)
+            self._place(placement)
+        if announce and placement is not self._announced:
+            self._announced = placement
+            if not self._outbox.add_placement(placement):
+                self.warn("some changes of placement were forgotten while the collector was away")
 
     def close(self, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
         """Stops recording and delivers what is left, waiting at most `timeout_s`. It also runs at exit."""
