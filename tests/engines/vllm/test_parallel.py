@@ -79,5 +79,6 @@ def test_experts_keep_their_ids_while_eplb_moves_them(serve, tiny, collector, na
     maps = [row["physical_to_logical"] for row in placements(collector, name) if row["layer_idx"] == 0]
     assert maps[0] == [*range(EXPERTS), 0, 1]
     assert len(np.unique(maps, axis=0)) > 2
+    assert len(maps) <= 4  # the first and up to three rearrangements, once each, not for each rank or layer
     slots = collector.rows(f"SELECT sum(token_count) AS picks FROM moe_slot_load WHERE model = '{name}'")
     assert slots[0]["picks"] == sum(audited(collector, name, "picks"))

@@ -42,14 +42,15 @@ def _follow_eplb(recorder: Recorder, runners: list[Any], eplb: Any, patches: Pat
     found = [places[runner.router.eplb_state.logical_to_physical_map.data_ptr()] for runner in runners]
     state, rows = found[0][0], [index for _, index in found]
     in_force = state.physical_to_logical_map.to("cpu", copy=True)  # [EPLB's layers, slots]
-    gpus = runners[0].moe_config.ep_size
+    gpus, announces = runners[0].moe_config.ep_size, runners[0].moe_config.ep_rank == 0
     followed = id(state)  # the patches outlive the worker, and must not keep its weights alive
-    recorder.set_placement(in_force[rows], gpus)
+    recorder.set_placement(in_force[rows], gpus, announce=announces)
 
     def commit(model_state: Any, new_physical_to_logical_map: torch.Tensor, layer: int | None = None) -> None:
         if id(model_state) == followed:
             in_force[slice(None) if layer is None else layer] = new_physical_to_logical_map
-            recorder.set_placement(in_force[rows], gpus)
+            is_complete = layer in (None, len(in_force) - 1)  # asynchronous EPLB moves a layer at a time
+            recorder.set_placement(in_force[rows], gpus, announce=announces and is_complete)
 
     owner = type(state) if hasattr(state, "_commit_eplb_maps") else eplb_state  # functions, in vLLM 0.30
     patches.wrap(owner, "_commit_eplb_maps", before=commit)
