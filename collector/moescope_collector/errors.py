@@ -8,3 +8,11 @@ class UserError(Exception):
 class MissingExtraError(UserError):
     def __init__(self, extra: str, module: str | None) -> None:
         super().__init__(f"This command needs {module}. Install it with: pip install 'moescope[{extra}]'")
+
+
+class RefusedError(UserError):
+    """Raw SQL that asks for more than it may."""
+
+
+class BusyError(UserError):
+    """The same request may succeed later."""
