@@ -45,7 +45,7 @@ class DataFolder:
 
     def collector_url(self) -> str | None:
         """The address of the collector that is using the folder now, if any."""
-        if url := read(self._url):
+        if url := _read(self._url):
             with self._url.open("rb") as file:
                 if not _try_lock(file, fcntl.LOCK_SH):
                     return url
@@ -60,18 +60,32 @@ def _try_lock(file: IO[Any], kind: int) -> bool:
     return True
 
 
-def read(file: Path) -> str | None:
+def _read(file: Path) -> str | None:
     try:
-        return file.read_text("utf-8").strip() or None
+        return file.read_text("utf-8-sig").strip() or None
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read {file}: {error}") from None
 
 
+def checked_token(token: str) -> str:
+    """An HTTP library would refuse any other, in an error that quotes it."""
+    if not (token and token.isascii() and token.isprintable()):
+        raise ValueError("a token must be one line of printable ASCII")
+    return token
+
+
+def read_token(file: Path) -> str | None:
+    try:
+        return (token := _read(file)) and checked_token(token)
+    except ValueError as error:
+        raise UserError(f"{file}: {error}") from None
+
+
 def ensure_token(file: Path) -> str:
     """The token in the file, made on first use and readable only by its owner."""
-    if not (token := read(file)):
+    if not (token := read_token(file)):
         token = secrets.token_urlsafe(32)
         file.touch(mode=0o600)
         file.write_text(token + "\n", "utf-8")

@@ -1,22 +1,27 @@
-"""Settings, from the `MOESCOPE_*` environment variables."""
+"""Settings. Options beat `MOESCOPE_*` variables, which beat the config file."""
 
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
+from moescope_collector.data_folder import checked_token
 from moescope_collector.errors import UserError
-from moescope_schema.addresses import checked_collector_url, checked_url
+from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT, checked_collector_url, checked_url
 
 CLICKHOUSE_EXAMPLE = "http://user:password@host:8123/database"
+# What Kubernetes and Docker links put in MOESCOPE_PORT for a service named moescope.
+SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
 
 
 def _checked_token(token: SecretStr) -> SecretStr:
-    text = token.get_secret_value().strip()
-    if not (text and text.isascii() and text.isprintable()):
-        raise ValueError("a token must be printable ASCII")
-    return SecretStr(text)
+    return SecretStr(checked_token(token.get_secret_value().strip()))
 
 
 def _checked_server(url: SecretStr) -> SecretStr:
@@ -33,21 +38,81 @@ def _absolute(path: Path) -> Path:
         raise ValueError(error) from None
 
 
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):  # pydantic would take it for 0 or 1
+        raise ValueError("it must be a whole number")
+    return value
+
+
+Port = Annotated[int, Field(ge=0, le=65_535), BeforeValidator(_not_a_switch)]
+Days = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Token = Annotated[SecretStr, AfterValidator(_checked_token)]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MOESCOPE_", env_ignore_empty=True)
 
-    url: Annotated[str, AfterValidator(checked_collector_url)] | None = None
-    data: Annotated[Path, AfterValidator(_absolute)] = Field(
-        default=Path("~/.moescope"), validate_default=True
-    )
-    token: Annotated[SecretStr, AfterValidator(_checked_token)] | None = None
+    host: Name = DEFAULT_HOST
+    port: Port = DEFAULT_PORT
+    grpc_port: Port | None = None
+    data: Annotated[Path, AfterValidator(_absolute)] = Path("~/.moescope")
     clickhouse_url: Annotated[SecretStr, AfterValidator(_checked_server)] | None = None
+    clickhouse_cluster: Name | None = None
+    raw_days: Days | None = None
+    rollup_days: Days | None = None
+    token: Token | None = None
+    ingest_token: Token | None = None
+    url: Annotated[str, AfterValidator(checked_collector_url)] | None = None
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
+    ) -> tuple[PydanticBaseSettingsSource]:
+        """`load_settings` reads the sources one by one, so that an error can say which is at fault."""
+        return (sources["init_settings"],)
 
 
-def load_settings() -> Settings:
+def load_settings(config: Path | None = None, **options: object) -> Settings:
+    """An option that is None was not given."""
+    file = config or os.environ.get("MOESCOPE_CONFIG")
+    sources: list[tuple[dict[str, Any], Callable[[str], str]]] = [
+        (_from_file(Path(file)) if file else {}, lambda key: f"{file}: {key}"),
+        (_from_variables(), lambda key: f"MOESCOPE_{key.upper()}"),
+        ({k: v for k, v in options.items() if v is not None}, lambda key: f"--{key.replace('_', '-')}"),
+    ]
+    values: dict[str, Any] = {}
+    for overrides, place_of in sources:
+        values |= overrides
+        try:
+            settings = Settings(**values)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]  # not its text, which quotes the value, and that may be a secret
+            cause = error["msg"].removeprefix("Value error, ")
+            raise UserError(f"{place_of('.'.join(map(str, error['loc'])))}: {cause}") from None
+    return settings
+
+
+def _from_variables() -> dict[str, Any]:
+    values = EnvSettingsSource(Settings)()
+    return {key: value for key, value in values.items() if not ("port" in key and SERVICE_LINK.match(value))}
+
+
+def _from_file(file: Path) -> dict[str, Any]:
     try:
-        return Settings()
-    except ValidationError as invalid:
-        error = invalid.errors()[0]  # not its text, which quotes the value, and that may be a secret
-        cause = error["msg"].removeprefix("Value error, ")
-        raise UserError(f"MOESCOPE_{str(error['loc'][0]).upper()}: {cause}") from None
+        file = _absolute(file)
+        values = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise UserError(f"{file} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except ValueError as error:  # tomllib gives the place, and at most one character or key
+        raise UserError(f"{file} is not valid TOML: {error}.") from None
+    for key in values:
+        if key not in Settings.model_fields:
+            known = get_close_matches(key.lower(), Settings.model_fields, n=1)
+            hint = f"Did you mean {known[0]}?" if known else f"These are: {', '.join(Settings.model_fields)}."
+            raise UserError(f"{file}: {key!r} is not a setting. {hint}")
+    if isinstance(data := values.get("data"), str) and not data.startswith("~"):
+        values["data"] = file.parent / data  # the same folder, wherever a command is run
+    return values

@@ -1,7 +1,7 @@
 """Who may do what.
 
 On loopback, sending and viewing are open. On any other address each needs a token. Raw SQL always needs
-the owner's, since ClickHouse can reach the collector's files.
+the owner's, since it can keep ClickHouse busy.
 """
 
 import base64
@@ -9,11 +9,16 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException, Request
+from fastapi import Depends, HTTPException, Request
 
+from moescope_collector.api.openapi import OWNER_TOKEN, errors
 from moescope_schema.addresses import is_loopback
+
+ASK_BROWSER = 'Basic realm="moescope"'
+NO_TOKEN = errors({401: "No valid token"})
 
 
 @dataclass(frozen=True)
@@ -23,15 +28,29 @@ class Access:
     on_loopback: bool
 
     def check_sender(self, headers: Mapping[str, str]) -> None:
-        if not self._is_local(headers):
-            _require(headers, "ingest-token", self.ingest_token, self.owner_token)
+        if not (self._is_local(headers) or _offers(headers, self.ingest_token, self.owner_token)):
+            raise _refusal("the ingest token", "ingest-token", "MOESCOPE_INGEST_TOKEN", "Bearer")
 
-    async def may_view(self, request: Request) -> None:
-        if not self._is_local(request.headers):
-            _require(request.headers, "token", self.owner_token)
+    def is_viewer(self, headers: Mapping[str, str]) -> bool:
+        return self._is_local(headers) or _offers(headers, self.owner_token)
 
-    async def may_run_sql(self, request: Request) -> None:
-        _require(request.headers, "token", self.owner_token, from_browser=False)
+    def for_viewers(self) -> dict[str, Any]:
+        """The options of a route or router that shows stored data, or anything else of the collector's."""
+
+        async def check(request: Request) -> None:
+            if not self.is_viewer(request.headers):
+                raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", ASK_BROWSER)
+
+        return {"dependencies": [OWNER_TOKEN, Depends(check)], "responses": NO_TOKEN}
+
+    def for_owner(self) -> dict[str, Any]:
+        """As `for_viewers`, for what needs the token even on loopback, and is not for browsers."""
+
+        async def check(request: Request) -> None:
+            if not _offers(request.headers, self.owner_token, as_password=False):
+                raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", "Bearer")
+
+        return {"dependencies": [OWNER_TOKEN, Depends(check)], "responses": NO_TOKEN}
 
     def _is_local(self, headers: Mapping[str, str]) -> bool:
         """The Host header tells a local client from a web page whose name was pointed at loopback."""
@@ -41,19 +60,22 @@ class Access:
             return False
 
 
-def _require(headers: Mapping[str, str], file_name: str, *accepted: str, from_browser: bool = True) -> None:
+def _offers(headers: Mapping[str, str], *accepted: str, as_password: bool = True) -> bool:
     """A browser gives the token as a Basic password, and then repeats it by itself, even for other sites."""
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     offered = credentials.encode() if scheme.lower() == "bearer" else b""
-    if from_browser and scheme.lower() == "basic":
+    if as_password and scheme.lower() == "basic":
         try:
             offered = base64.b64decode(credentials).partition(b":")[2]
         except ValueError:
-            offered = b""
-    if not any(secrets.compare_digest(offered, token.encode()) for token in accepted):
-        raise HTTPException(
-            HTTPStatus.UNAUTHORIZED,
-            f"This needs a token: set MOESCOPE_TOKEN to the content of the file `{file_name}` "
-            "in the collector's data folder, or to the MOESCOPE_TOKEN that the collector was started with.",
-            headers={"WWW-Authenticate": 'Basic realm="moescope"' if from_browser else "Bearer"},
-        )
+            return False
+    return any(secrets.compare_digest(offered, token.encode()) for token in accepted)
+
+
+def _refusal(which: str, file_name: str, variable: str, challenge: str) -> HTTPException:
+    return HTTPException(
+        HTTPStatus.UNAUTHORIZED,
+        f"This needs a token: set MOESCOPE_TOKEN to {which}. It is in the file `{file_name}` in the "
+        f"collector's data folder, unless the collector was given one by {variable} or its config file.",
+        headers={"WWW-Authenticate": challenge},
+    )

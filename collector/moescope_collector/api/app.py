@@ -1,39 +1,57 @@
 """Puts the routes together."""
 
+import threading
 from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException
+from fastapi import APIRouter, FastAPI, HTTPException
+from fastapi.middleware import Middleware
 from fastapi.responses import FileResponse
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.ingest import ingest_routes
+from moescope_collector.api.openapi import INGEST_TOKEN, OWNER_TOKEN, errors
+from moescope_collector.api.origins import SameOriginOnly
 from moescope_collector.api.queries import query_routes
 from moescope_collector.receivers.otlp import MAX_REQUEST_BYTES
 from moescope_collector.store.clickhouse import Store
 from moescope_dashboards import CONTENT_SECURITY_POLICY, INDEX, page_files
 
 
-def create_app(store: Store, access: Access) -> FastAPI:
+def create_app(store: Store, access: Access, stopping: threading.Event | None = None) -> FastAPI:
+    """Once `stopping` is set, the collector says that it is not ready."""
     app = FastAPI(
         title="moescope",
+        summary="Routing telemetry for Mixture-of-Experts serving",
+        version=version("moescope"),
         max_body_size=MAX_REQUEST_BYTES,
+        middleware=[Middleware(SameOriginOnly)],
+        responses=errors({403: "The request came from a web page on another origin"}),
+        generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,  # OpenTelemetry's exporter takes a redirect for success
-        docs_url=None,  # these two pages load from a CDN
-        redoc_url=None,
+        openapi_url=None,  # FastAPI's own route would be open to all, and its pages load from a CDN
     )
-    app.include_router(ingest_routes(store, access))
+    app.include_router(
+        ingest_routes(store, access), tags=["ingest"], dependencies=[INGEST_TOKEN, OWNER_TOKEN]
+    )
     app.include_router(query_routes(store, access))
-    app.include_router(_page_routes(access))
+    app.include_router(_page_routes(), **access.for_viewers())
 
     @app.get("/healthz")
     async def healthz() -> str:
         return "ok"
 
+    @app.get("/openapi.json", tags=["operations"], **access.for_viewers())
+    def openapi() -> dict[str, Any]:
+        """This document."""
+        return app.openapi()
+
     return app
 
 
-def _page_routes(access: Access) -> APIRouter:
-    router = APIRouter(dependencies=[Depends(access.may_view)], include_in_schema=False)
+def _page_routes() -> APIRouter:
+    router = APIRouter(include_in_schema=False)
     files = page_files()
 
     @router.get("/")

@@ -4,28 +4,35 @@ from http import HTTPStatus
 from typing import Annotated
 
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
-from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
 from moescope_collector.api.access import Access
+from moescope_collector.api.openapi import errors
 from moescope_collector.api.reports import RoutingReport, routing_report
+from moescope_collector.errors import BusyError, RefusedError
 from moescope_collector.store.clickhouse import Store, explain
+
+MAX_SQL_REQUEST_BYTES = 2**20  # FastAPI reads the body before it checks the token
+SQL_RESPONSES = errors({400: "Refused, wrong or past a limit", 429: "Too many queries are running"}) | {
+    200: {"description": "The result", "content": {"application/octet-stream": {}}}
+}
 
 
 class SqlRequest(BaseModel):
-    sql: str = Field(description="One statement")
-    format: str = Field(default="JSONEachRow", pattern=r"^[A-Za-z0-9_]+$")
+    sql: str = Field(description="One statement", examples=["SELECT count() FROM moe_expert_trace"])
+    format: str = Field(default="JSONEachRow", description="A FORMAT clause in the statement wins")
 
 
 def query_routes(store: Store, access: Access) -> APIRouter:
-    router = APIRouter(prefix="/api")
+    reports, raw = APIRouter(**access.for_viewers()), APIRouter(**access.for_owner())
 
-    @router.get("/routing", dependencies=[Depends(access.may_view)])
+    @reports.get("/routing")
     def routing(
-        model: str | None = None,
-        last_s: Annotated[float, Query(gt=0, allow_inf_nan=False)] = 3600,
-        limit: Annotated[int, Query(ge=1)] = 20,
-        heatmap: bool = False,
+        model: Annotated[str | None, Query(description="By default, the one that was active last")] = None,
+        last_s: Annotated[float, Query(gt=0, allow_inf_nan=False, description="How far to look back")] = 3600,
+        limit: Annotated[int, Query(ge=1, description="How many to list")] = 20,
+        heatmap: Annotated[bool, Query(description="Whether to add every cell")] = False,
     ) -> RoutingReport:
         """The hottest (layer, expert) pairs of a model, and on request every cell."""
         try:
@@ -33,18 +40,23 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         except ClickHouseError as error:
             raise _unavailable(error) from None
 
-    @router.post("/sql", dependencies=[Depends(access.may_run_sql)])
+    @raw.post("/sql", response_class=Response, responses=SQL_RESPONSES, max_body_size=MAX_SQL_REQUEST_BYTES)
     def run_sql(request: SqlRequest) -> Response:
         """Runs read-only SQL, and answers in the ClickHouse output format asked for."""
         if not (statement := request.sql.rstrip("; \t\r\n")):
             raise HTTPException(HTTPStatus.BAD_REQUEST, "The statement is empty.")
         try:
             return Response(store.run_sql(statement, request.format), media_type="application/octet-stream")
+        except BusyError as error:
+            raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
         except OperationalError as error:
             raise _unavailable(error) from None
-        except ClickHouseError as error:
+        except (ClickHouseError, RefusedError) as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
+    router = APIRouter(prefix="/api", tags=["queries"], responses=errors({503: "ClickHouse is away"}))
+    router.include_router(reports)
+    router.include_router(raw)
     return router
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from ipaddress import ip_address
 
 import uvicorn
+from fastapi import FastAPI
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.app import create_app
@@ -14,59 +15,75 @@ from moescope_collector.data_folder import DataFolder, ensure_token
 from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
-from moescope_schema.addresses import DEFAULT_HOST, is_loopback
+from moescope_schema.addresses import DEFAULT_HOST, is_loopback, root_cause
 
-GRACE_S = 20  # for requests under way at shutdown
+GRACE_S = 12  # for requests under way at shutdown, on each port in turn: Kubernetes kills after 30
 KEEP_ALIVE_S = 75  # longer than a window, or every engine would connect again for each
 
 
 @contextmanager
-def running_collector(
-    settings: Settings, host: str, port: int, grpc_port: int | None = None
-) -> Iterator[tuple[str, str | None]]:
+def running_collector(settings: Settings) -> Iterator[tuple[str, str | None]]:
     """Serves from background threads, and yields the HTTP and gRPC URLs. Port 0 takes any free one."""
     folder = DataFolder(settings.data)
-    server_url = settings.clickhouse_url.get_secret_value() if settings.clickhouse_url else None
-    with (
-        folder.claim(),
-        _listen(host, port, "--port") as listener,
-        closing(Store.open(server_url, folder.clickhouse)) as store,
-        ExitStack() as receivers,
-    ):
+    stopping = threading.Event()
+    with ExitStack() as stack:  # it unwinds from the bottom, so /readyz answers while gRPC drains
+        stack.enter_context(folder.claim())
+        listener = stack.enter_context(_listen(settings.host, settings.port, "--port"))
         access = _access(settings, folder, host=listener.getsockname()[0])
-        grpc_url = None
-        if grpc_port is not None:
+        store = stack.enter_context(closing(_open_store(settings, folder)))
+        stack.enter_context(_running_http(create_app(store, access, stopping), listener, store))
+        url, grpc_url = _url_of(listener, "http"), None
+        if settings.grpc_port is not None:
             from moescope_collector.api.grpc_ingest import running_grpc
 
             # gRPC does not say why it cannot bind, so a socket of ours tries the port first.
-            with _listen(host, grpc_port, "--grpc-port") as trial:
+            with _listen(settings.host, settings.grpc_port, "--grpc-port") as trial:
                 address, grpc_url = trial.getsockname()[:2], _url_of(trial, "grpc")
-            receivers.enter_context(running_grpc(store, access, _join(*address), GRACE_S))
-        config = uvicorn.Config(
-            create_app(store, access),
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=KEEP_ALIVE_S,
-            timeout_graceful_shutdown=GRACE_S,
-        )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), name="moescope-http")
-        url = _url_of(listener, "http")
-        thread.start()  # the socket already listens, so clients queue until the server takes them
-        try:
-            with folder.announce(url):
-                yield url, grpc_url
-        finally:
-            server.should_exit = True
+            stack.enter_context(running_grpc(store, access, _join(*address), GRACE_S))
+        stack.enter_context(folder.announce(url))
+        stack.callback(stopping.set)
+        yield url, grpc_url
+
+
+@contextmanager
+def _running_http(app: FastAPI, listener: socket.socket, store: Store) -> Iterator[None]:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=KEEP_ALIVE_S,
+        timeout_graceful_shutdown=GRACE_S,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="moescope-http")
+    thread.start()  # the socket already listens, so clients queue until the server takes them
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(0.5)
+        while thread.is_alive():  # again and again, since a request may have more queries to start
             store.cancel_reads()
-            thread.join()
+            thread.join(0.5)
+
+
+def _open_store(settings: Settings, folder: DataFolder) -> Store:
+    server_url = settings.clickhouse_url.get_secret_value() if settings.clickhouse_url else None
+    return Store.open(server_url, folder.clickhouse)
 
 
 def _access(settings: Settings, folder: DataFolder, host: str) -> Access:
-    owner = settings.token.get_secret_value() if settings.token else ensure_token(folder.owner_token)
-    if owner == (ingest := ensure_token(folder.ingest_token)):
+    owner, ingest = (
+        given.get_secret_value() if given else ensure_token(file)
+        for given, file in (
+            (settings.token, folder.owner_token),
+            (settings.ingest_token, folder.ingest_token),
+        )
+    )
+    if owner == ingest:
         raise UserError(
-            "MOESCOPE_TOKEN is the ingest token, which would let every engine run SQL. Unset it here."
+            "The owner's token (MOESCOPE_TOKEN, or `token` in the config file) is the ingest token, which "
+            "would let every engine run SQL. Unset or change it here."
         )
     return Access(owner, ingest, on_loopback=is_loopback(host))
 
@@ -76,8 +93,8 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
+    except (OSError, TypeError) as error:  # the second for a name that is no host name
+        cause = root_cause(error).partition(" (while")[0]
         raise UserError(f"Cannot listen on {host} port {port}: {cause}. See --host and {option}.") from None
     # Accepted sockets inherit this. Without it, each reply on a kept-alive connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

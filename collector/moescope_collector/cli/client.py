@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from moescope_collector.data_folder import DataFolder, read
+from moescope_collector.data_folder import DataFolder, read_token
 from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
-from moescope_schema.addresses import DEFAULT_URL, api_url, is_loopback, redacted
+from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT, api_url, is_loopback, redacted
 
 TIMEOUT = httpx.Timeout(90, connect=5)  # above the collector's own limit on a query
 
@@ -20,11 +20,13 @@ class CollectorClient:
 
     @classmethod
     def find(cls, settings: Settings) -> Self:
-        """The collector at `MOESCOPE_URL`, or else the one using the data folder, or else the default one."""
+        """The collector at `MOESCOPE_URL`, or else the one using the data folder, or else on loopback."""
         folder = DataFolder(settings.data)
         folder_url = folder.collector_url()
         try:
-            url = api_url(settings.url or folder_url or DEFAULT_URL)
+            url = api_url(
+                settings.url or folder_url or f"http://{DEFAULT_HOST}:{settings.port or DEFAULT_PORT}"
+            )
         except ValueError as error:
             raise UserError(f"MOESCOPE_URL: {error}.") from None
         if settings.token:
@@ -34,7 +36,7 @@ class CollectorClient:
         is_ours = folder_url and (
             url == folder_url or (is_loopback(parts.hostname) and parts.port == urlsplit(folder_url).port)
         )
-        return cls(url, read(folder.owner_token) if is_ours else None)
+        return cls(url, read_token(folder.owner_token) if is_ours else None)
 
     def check(self) -> None:
         self._request("GET", "/healthz")
@@ -42,8 +44,12 @@ class CollectorClient:
     def sql(self, statement: str, output_format: str) -> bytes:
         return self._request("POST", "/api/sql", json={"sql": statement, "format": output_format}).content
 
-    def routing(self, model: str | None, last_s: float, limit: int) -> dict[str, Any]:
+    def routing(
+        self, model: str | None, last_s: float, limit: int, revision: str | None = None
+    ) -> dict[str, Any]:
         parameters = {"model": model or "", "last_s": last_s, "limit": limit}
+        if revision is not None:  # "" names the traffic that has no revision
+            parameters["revision"] = revision
         response = self._request("GET", "/api/routing", params=parameters)
         try:
             return dict(response.json())

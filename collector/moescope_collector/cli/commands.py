@@ -5,6 +5,7 @@ import logging
 import re
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,7 +21,9 @@ DEMO_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TABLE = "PrettyCompactNoEscapes"
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
-Port = Annotated[int, typer.Option(min=0, max=65_535, help="The collector's port; 0 takes any free one.")]
+Port = Annotated[
+    int | None, typer.Option(help=f"The collector's port; 0 takes any free one. [default: {DEFAULT_PORT}]")
+]
 
 app = typer.Typer(
     help="Routing telemetry for Mixture-of-Experts serving.",
@@ -33,27 +36,29 @@ app = typer.Typer(
 
 @app.command()
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = DEFAULT_HOST,
-    port: Port = DEFAULT_PORT,
+    host: Annotated[
+        str | None, typer.Option(help=f"Any address but loopback needs tokens. [default: {DEFAULT_HOST}]")
+    ] = None,
+    port: Port = None,
     grpc_port: Annotated[
         int | None,
-        typer.Option(
-            min=0,
-            max=65_535,
-            help=f"The port for OTLP over gRPC. [default: {DEFAULT_GRPC_PORT}; none with another --port]",
-        ),
+        typer.Option(help=f"For OTLP over gRPC. [default: {DEFAULT_GRPC_PORT}; none with another --port]"),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Settings in TOML. [default: MOESCOPE_CONFIG]")
     ] = None,
 ) -> None:
     """Run the collector and its page."""
-    from moescope_collector.api.server import running_collector
     from moescope_collector.settings import load_settings
 
-    settings = load_settings()
-    if grpc_port is None and port == DEFAULT_PORT:  # a second collector must not take the first one's
-        grpc_port = DEFAULT_GRPC_PORT
+    settings = load_settings(config, host=host, port=port, grpc_port=grpc_port)
+    if settings.grpc_port is None and settings.port == DEFAULT_PORT:  # a second collector must not take it
+        settings.grpc_port = DEFAULT_GRPC_PORT
     _prepare_to_serve()
     try:
-        with running_collector(settings, host, port, grpc_port) as (url, grpc_url):
+        from moescope_collector.api.server import running_collector
+
+        with running_collector(settings) as (url, grpc_url):
             grpc = f"and {grpc_url}" if grpc_url else "with no --grpc-port"
             print(f"moescope is at {url} {grpc} (data folder: {settings.data}). Ctrl-C stops it.", flush=True)
             while True:
@@ -67,7 +72,7 @@ def sql(
     statement: Annotated[str, typer.Argument(help="A read-only ClickHouse query.")],
     output_format: Annotated[
         str,
-        typer.Option("--format", help="Any ClickHouse output format, such as JSONEachRow or CSVWithNames."),
+        typer.Option("--format", help="A ClickHouse output format, such as JSONEachRow or CSVWithNames."),
     ] = TABLE,
 ) -> None:
     """Query the stored routing, as in: SELECT * FROM moe_expert_trace."""
@@ -80,12 +85,13 @@ def sql(
 @app.command()
 def hot(
     model: Annotated[str | None, typer.Option(help="By default, the one that was active last.")] = None,
+    revision: Annotated[str | None, typer.Option(help="By default, the model's latest.")] = None,
     last: Annotated[str, typer.Option(help="How far to look back, such as 90s, 15m or 2d.")] = "1h",
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the hottest (layer, expert) pairs."""
-    report = _collector().routing(model, _seconds(last, "--last"), limit)
+    report = _collector().routing(model, _seconds(last, "--last"), limit, revision)
     if as_json:
         print(json.dumps(report))
         return
@@ -103,7 +109,7 @@ def demo(
     duration: Annotated[
         str | None, typer.Option(help="Stop after this much traffic, such as 60 or 5m. [default: at Ctrl-C]")
     ] = None,
-    port: Port = DEFAULT_PORT,
+    port: Port = None,
 ) -> None:
     """Run a real model over prose and then code, and watch its routing."""
     from moescope_collector.cli.demo import run_demo

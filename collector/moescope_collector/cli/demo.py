@@ -30,13 +30,14 @@ HOT_EXPERTS_SHOWN = 8
 ENGINE = [sys.executable, "-P", "-m", "moescope_hooks.demo"]  # -P: import nothing from the current folder
 
 
-def run_demo(model: str | None, duration_s: float | None, port: int) -> None:
+def run_demo(model: str | None, duration_s: float | None, port: int | None) -> None:
     """With no model, the engine makes a tiny random one."""
     for module in ("torch", "transformers", "accelerate"):
         if find_spec(module) is None:
             raise MissingExtraError("demo", module)
     console = Console(markup=False, highlight=False)
-    with suppress(KeyboardInterrupt), _collector(load_settings(), port) as (collector, is_ours):
+    settings = load_settings(host=DEFAULT_HOST, port=port)
+    with suppress(KeyboardInterrupt), _collector(settings) as (collector, is_ours):
         console.print(
             f"The live page is at {redacted(collector.url)}/  (Ctrl-C stops the demo)", style="bold"
         )
@@ -47,14 +48,14 @@ def run_demo(model: str | None, duration_s: float | None, port: int) -> None:
 
 
 @contextmanager
-def _collector(settings: Settings, port: int) -> Iterator[tuple[CollectorClient, bool]]:
+def _collector(settings: Settings) -> Iterator[tuple[CollectorClient, bool]]:
     """The collector that is already set up, or else a new one; and whether it is new."""
     if settings.url or DataFolder(settings.data).collector_url():
         existing = CollectorClient.find(settings)
         existing.check()
         yield existing, False
         return
-    with running_collector(settings, DEFAULT_HOST, port):
+    with running_collector(settings):
         yield CollectorClient.find(settings), True
 
 

@@ -5,8 +5,13 @@ from collections.abc import Callable
 from types import FrameType
 
 
-def on_stop(handler: Callable[[int, FrameType | None], object] = signal.default_int_handler) -> None:
-    """Ctrl-C, `kill` and a closed terminal. By default, each raises KeyboardInterrupt."""
+def _interrupt_once(*_: object) -> None:
+    on_stop(lambda *_: None)  # a wrapper often passes on a signal that we got too
+    raise KeyboardInterrupt
+
+
+def on_stop(handler: Callable[[int, FrameType | None], object] = _interrupt_once) -> None:
+    """Ctrl-C, `kill` and a closed terminal. By default, the first of them raises KeyboardInterrupt."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background jobs start with SIGINT ignored
         signal.signal(stop, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
