@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
-WINDOWS_TABLE = "layer_windows"
+LOADS_TABLE = "layer_loads"
 REPORTS_TABLE = "window_reports"
 PLACEMENTS_TABLE = "layer_placements"
-RETENTION_DAYS = 14  # the TTL of windows and reports
+POINTS_TABLE = "expert_points"
+ROLLUP_SPANS_S = (10, 60, 3600)
+# The TTLs that the tables are created with.
+RAW_DAYS = 14
+ROLLUP_DAYS = 397  # 13 months
 
 
 @dataclass(frozen=True)
@@ -20,13 +25,23 @@ class Migration:
 
 def migrations() -> list[Migration]:
     """Every file `migrations/NNNN_name.sql`, in order."""
-    scripts = sorted(files(__package__).joinpath("migrations").iterdir(), key=lambda script: script.name)
-    return [
-        Migration(int(script.name[:4]), script.read_text("utf-8").strip().split(";\n")) for script in scripts
-    ]
+    return [Migration(int(script.name[:4]), split(script.read_text("utf-8"))) for script in _in("migrations")]
+
+
+def views() -> list[str]:
+    """They hold no data, so they are not migrated: each start replaces them."""
+    return [statement for script in _in("views") for statement in split(script.read_text("utf-8"))]
 
 
 @cache
 def query(name: str) -> str:
     """The file `queries/<name>.sql`. Values reach it only as bound `{name:Type}` parameters."""
     return files(__package__).joinpath("queries", f"{name}.sql").read_text("utf-8").strip()
+
+
+def split(script: str) -> list[str]:
+    return script.strip().removesuffix(";").split(";\n")
+
+
+def _in(folder: str) -> list[Traversable]:
+    return sorted(files(__package__).joinpath(folder).iterdir(), key=lambda script: script.name)

@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import grpc
@@ -15,7 +16,9 @@ from opentelemetry.sdk.resources import Resource
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.grpc_ingest import running_grpc
-from moescope_collector.receivers.otlp import MAX_REQUEST_BYTES, MAX_WINDOWS_PER_REQUEST
+from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES
+from moescope_collector.receivers.otlp import MAX_WINDOWS
+from moescope_collector.store.clickhouse import Store
 from moescope_schema import wire
 from moescope_schema.addresses import api_url
 from support import MOESCOPE, environment, free_port, make_window, moescope, only_message, otlp_request
@@ -69,7 +72,7 @@ def test_the_size_limit_is_that_of_http(collector, compression):
 
 
 def test_too_many_windows_are_refused_whole(collector):
-    request = otlp_request(*[""] * (MAX_WINDOWS_PER_REQUEST + 1))
+    request = otlp_request(*[""] * (MAX_WINDOWS + 1))
     assert refusal(collector.grpc_url, request) == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
@@ -80,15 +83,15 @@ def test_a_request_under_another_host_name_needs_a_token(collector):
         export(collector.grpc_url, b"", token, "proxy.example")
 
 
-def test_off_loopback_a_token_is_needed_and_a_failed_write_asks_for_a_retry():
-    class FullDisk:
-        def write(self, windows):
-            raise OSError("No space left on device")
-
-    url = f"grpc://127.0.0.1:{free_port()}"
-    with running_grpc(FullDisk(), Access("owner", "ingest", on_loopback=False), urlsplit(url).netloc, 0):
-        assert refusal(url, b"") == grpc.StatusCode.UNAUTHENTICATED
-        assert refusal(url, b"", "ingest") == grpc.StatusCode.UNAVAILABLE
+def test_off_loopback_a_token_is_needed_and_a_failed_write_asks_for_a_retry(test_server, tmp_path):
+    url, body = f"grpc://127.0.0.1:{free_port()}", otlp_request(wire.encode(make_window("m", [[1]])))
+    with (
+        closing(Store.open(test_server.url, tmp_path)) as store,
+        running_grpc(store, Access("owner", "ingest", on_loopback=False), urlsplit(url).netloc, 0),
+    ):
+        test_server.faults.append(("INSERT", "refuse"))
+        assert refusal(url, body) == grpc.StatusCode.UNAUTHENTICATED
+        assert refusal(url, body, "ingest") == grpc.StatusCode.UNAVAILABLE
 
 
 def test_the_port_is_never_shared(collector, tmp_path):

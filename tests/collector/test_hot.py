@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from moescope_collector.analysis.load import ExpertLoad
-from moescope_schema.window import Bucket
+from moescope_schema.window import Bucket, Source
 from support import make_window
 
 
@@ -23,8 +23,8 @@ def report(collector, name):
 )
 def test_no_cell_left_out_is_hotter_than_one_listed(picks, limit):
     picks[:, 0] += 1
-    load = ExpertLoad(np.arange(len(picks)), picks, picks * np.nan, picks * np.nan)
-    ratio = picks / picks.mean(axis=1, keepdims=True)
+    ratio, unknown = picks / picks.mean(axis=1, keepdims=True), picks * np.nan
+    load = ExpertLoad(np.arange(len(picks)), picks, unknown, ratio, unknown, unknown)
     listed = load.hottest(limit)
     assert len(set(listed)) == len(listed)
     assert [ratio[cell] for cell in listed] == pytest.approx(sorted(ratio[picks > 0], reverse=True)[:limit])
@@ -67,7 +67,18 @@ def test_only_the_range_asked_for_counts(collector, name, report):
 def test_two_shapes_under_one_name_are_not_mixed(collector, name, report):
     collector.send(make_window(name, [[7, 7, 7]], ago_s=5), make_window(name, [[1, 2]]))
     assert report()["picks"] == 3
-    assert "other than 2 experts" in report()["note"]
+    assert "with no revision and 3 experts per layer is left out" in report()["note"]
+
+
+def test_two_revisions_in_a_rollout_are_not_mixed(collector, name, report):
+    old, new = (Source(name, 0, stream, revision) for stream, revision in enumerate(["v1", "v2"]))
+    collector.send(
+        make_window(name, [[5, 0]], source=old, ago_s=30),
+        make_window(name, [[0, 1]], source=new, ago_s=10),
+        make_window(name, [[5, 0]], source=old, sequence=1),
+    )
+    assert (report()["revision"], report()["picks"]) == ("v2", 1)
+    assert "with revision v1 and 2 experts per layer is left out" in report()["note"]
 
 
 def test_the_command_prints_a_table_or_json_and_keeps_names_as_text(collector):

@@ -6,7 +6,7 @@ import pytest
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
-from moescope_collector.receivers import otlp
+from moescope_collector.receivers import encodings
 from moescope_schema import wire
 from moescope_schema.window import Bucket
 from support import PROTOBUF, Collector, make_window, otlp_request
@@ -82,7 +82,7 @@ def test_a_bad_request_gets_its_status_and_cause(collector, body, headers, statu
 
 
 def test_an_oversized_body_is_refused(collector):
-    body = bytes(otlp.MAX_REQUEST_BYTES + 1)
+    body = bytes(encodings.MAX_REQUEST_BYTES + 1)
     assert collector.http.post("/v1/logs", content=body, headers=PROTOBUF).status_code == 413
 
 

@@ -1,102 +1,141 @@
-"""The store in this process. Set TEST_CLICKHOUSE_URL to run these on a ClickHouse server too."""
+"""The store in this process: embedded, over HTTP, and on the server at TEST_CLICKHOUSE_URL if that is set."""
 
-import os
-import uuid
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.app import create_app
 from moescope_collector.errors import UserError
+from moescope_collector.store import writer
 from moescope_collector.store.clickhouse import Store
 from moescope_schema import sql, wire
-from support import PROTOBUF, free_port, make_window, otlp_request
+from support import PROTOBUF, free_port, make_window, otlp_request, wait_until
 
-TOTAL = "SELECT sum(token_count) FROM moe_expert_trace"
-
-
-@pytest.fixture(params=["embedded", "server"])
-def open_store(request, tmp_path):
-    if request.param == "embedded":
-        yield lambda: closing(Store.open(None, tmp_path))
-        return
-    if not (server := os.environ.get("TEST_CLICKHOUSE_URL")):
-        pytest.skip("needs TEST_CLICKHOUSE_URL")
-    database = f"test_{uuid.uuid4().hex}"
-    with closing(Store.open(f"{server}/{database}", tmp_path)) as keeper:
-        yield lambda: closing(Store.open(f"{server}/{database}", tmp_path))
-        keeper._writer.command(f"DROP DATABASE {database}")
+DAY_S = 86_400
 
 
-def test_migrations_are_numbered_without_gaps():
-    versions = [migration.version for migration in sql.migrations()]
-    assert versions == list(range(1, len(versions) + 1))
+def write(store, *windows):
+    store.writer.submit(windows).result()
 
 
-def test_what_is_written_can_be_read(open_store):
+def rows(store, statement):
+    return json.loads(store.run_sql(statement, "JSONCompact"))["data"]
+
+
+def totals(store):
+    """In the raw data, and in the rollups of each span."""
+    views = ["moe_expert_trace", *(f"moe_expert_history(span_s = {span})" for span in sql.ROLLUP_SPANS_S)]
+    return [int(rows(store, f"SELECT sum(token_count) FROM {view}")[0][0]) for view in views]
+
+
+def test_late_and_repeated_windows_count_once_everywhere(open_store):
+    windows = [
+        make_window("o'brien\\", [[1, 2**n]], ago_s=age) for n, age in enumerate([0, 5, 70, 4000, 9 * DAY_S])
+    ]
     with open_store() as store:
-        store.write([make_window("m", [[1, 2]])])
-        assert [model["name"] for model in store.models(since_ms=0)] == ["m"]
-        assert store.expert_load("m", experts=2, since_ms=0).picks.tolist() == [[1, 2]]
-        assert f"toIntervalDay({sql.RETENTION_DAYS})".encode() in store.run_sql(
-            "SHOW CREATE layer_windows", "TSV"
-        )
+        for batch in (windows[:2], windows[::-1], windows[3:4] * 2):
+            write(store, *batch)
+            store.rollups.catch_up()
+        assert totals(store) == [5 + 31] * 4
 
 
-def test_an_interrupted_migration_is_finished_at_the_next_start(open_store):
+def test_any_range_is_covered_by_rollups_exactly_once(open_store):
+    random, now = np.random.default_rng(0), int(time.time())
+    ages = random.integers(20, 3 * 3600, 60)
+    windows = [make_window("m", [[int(random.integers(1, 10**6))]], ago_s=age) for age in ages]
     with open_store() as store:
-        store.write([make_window("m", [[1, 2]])])
-        store._writer.command("DROP VIEW moe_expert_trace")
-        store._writer.command("TRUNCATE TABLE schema_migrations")
-    with open_store() as store:
-        assert store.run_sql(TOTAL, "TSV") == b"3\n"
-
-
-def test_data_of_schema_version_1_opens_whole(open_store, monkeypatch):
-    first = sql.migrations()[:1]
-    with monkeypatch.context() as patch:
-        patch.setattr(sql, "migrations", lambda: first)
-        with open_store() as store:
-            store._writer.command(
-                "INSERT INTO layer_windows (model, timestamp, experts, steps, layer_picks, layer_latency_us, "
-                "token_counts, has_gates, gate_sums) "
-                "VALUES ('m', now(), 3, 1, 4, 100, [1, 0, 3], true, [0.5, 0, 3])"
+        write(store, *windows)
+        store.rollups.catch_up()
+        for since, until in np.sort(now - random.integers(0, [[60], [700], [12_000]] * 4, (12, 2))).tolist():
+            inside = [w for w in windows if since // 10 <= w.end_ns // 10**10 <= until // 10]
+            assert store.expert_load("m", "", 1, since, until).tokens.sum() == sum(
+                w.counts.sum() for w in inside
             )
-            columns = ", ".join(store._writer.query("SELECT * FROM moe_expert_trace").column_names)
-            before = store.run_sql("SELECT * FROM moe_expert_trace", "TSVWithNamesAndTypes")
+
+
+def test_rollups_that_a_collector_left_undone_are_found_by_the_next(open_store):
     with open_store() as store:
-        assert store.run_sql(f"SELECT {columns} FROM moe_expert_trace", "TSVWithNamesAndTypes") == before
-        assert store.expert_load("m", experts=3, since_ms=0).latency_us.tolist() == [[25, 0, 75]]
-
-
-def test_only_new_migrations_run(open_store, monkeypatch):
-    released = sql.migrations()
-    later = sql.Migration(len(released) + 1, ["CREATE VIEW added AS SELECT 7"])  # fails if it runs twice
-    for migrations in (released, [*released, later], [*released, later]):
-        monkeypatch.setattr(sql, "migrations", lambda migrations=migrations: migrations)
-        with open_store() as store:
-            assert store.run_sql("EXISTS added", "TSV") == (b"1\n" if later in migrations else b"0\n")
-
-
-def test_data_from_a_newer_release_is_refused(open_store):
+        write(store, make_window("m", [[1, 2]]))
+        store.rollups.catch_up()
+        store.rollups.close()
+        write(store, make_window("m", [[4, 0]]), make_window("m", [[8, 0]], ago_s=2 * DAY_S))
+        assert totals(store) == [15, 3, 3, 3]
     with open_store() as store:
-        store._writer.command(sql.query("log_migration"), {"version": 9999})
-    with pytest.raises(UserError, match="schema version 9999, from a newer moescope"):
-        open_store()
+        store.rollups.catch_up()
+        assert totals(store) == [15] * 4
 
 
-def test_a_window_that_is_not_stored_is_not_acknowledged(open_store):
+def test_several_collectors_share_one_database(open_store):
+    windows = [make_window("m", [[1, n]], ago_s=n) for n in range(12)]
+
+    def send_all(store):
+        for window in windows:
+            write(store, window)
+            store.rollups.catch_up()
+
+    with open_store() as first, open_store() as second, ThreadPoolExecutor(2) as pool:
+        list(pool.map(send_all, [first, second]))
+        assert totals(first) == [12 + 66] * 4
+
+
+def test_gate_means_of_busy_layers_stay_within_half_a_percent(open_store):
+    gates = 10.0 ** np.random.default_rng(0).uniform(-8, 4, (1, 500))
+    with open_store() as store:
+        write(store, make_window("m", np.full((1, 500), 1000), gate=gates))
+        stored = rows(store, "SELECT gate_score FROM moe_expert_trace ORDER BY expert_idx")
+    np.testing.assert_allclose(np.ravel(stored), gates[0], rtol=0.004)
+
+
+def test_retention_is_kept_with_the_data(open_store):
+    with open_store(raw_days=30, rollup_days=60) as store:
+        write(store, make_window("m", [[1]], ago_s=20 * DAY_S), make_window("m", [[2]]))
+        store.rollups.catch_up()
+    with open_store() as store:  # someone forgot the config file
+        assert (store.raw_days, totals(store)) == (30, [3] * 4)
+    with open_store(raw_days=7) as store:
+        wait_until(lambda: totals(store) == [2, 2, 3, 3])
+    with pytest.raises(UserError, match=r"raw_days \(90\) must be .* below rollup_days \(60\)"):
+        open_store(raw_days=90)
+
+
+def test_a_full_queue_turns_senders_away(open_store, monkeypatch):
+    with open_store() as store:
+        monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", -1)
+        with pytest.raises(writer.NotStoredError, match="busy"):
+            write(store, make_window("m", [[1]]))
+
+
+@pytest.mark.parametrize("fault", ["refuse", "lose the reply"])
+@pytest.mark.parametrize("table", [sql.LOADS_TABLE, sql.REPORTS_TABLE])
+def test_a_window_is_acknowledged_only_once_it_is_stored(test_server, tmp_path, fault, table):
     body = otlp_request(wire.encode(make_window("m", [[1, 2]])))
-    with open_store() as store:
+    with closing(Store.open(test_server.url, tmp_path)) as store:
         http = TestClient(create_app(store, Access("owner", "ingest", on_loopback=True)), "http://127.0.0.1")
-        store._writer.command("DETACH TABLE layer_windows")
+        test_server.faults += [(f"INSERT INTO .?{table}", fault)] * 4  # the client has retries of its own
         refused = http.post("/v1/logs", content=body, headers=PROTOBUF)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-        store._writer.command("ATTACH TABLE layer_windows")
-        assert http.post("/v1/logs", content=body, headers=PROTOBUF).status_code == 200
-        assert store.run_sql(TOTAL, "TSV") == b"3\n"
+        wait_until(lambda: http.post("/v1/logs", content=body, headers=PROTOBUF).status_code == 200)
+        store.rollups.catch_up()
+        assert (totals(store), rows(store, "SELECT count() FROM moe_windows")) == ([3] * 4, [[1]])
+
+
+def test_the_store_recovers_when_its_server_comes_back(test_server, tmp_path):
+    with closing(Store.open(test_server.url, tmp_path)) as store:
+        test_server.faults += [("from the shorter ones", "refuse")] * 2
+        write(store, make_window("m", [[1, 2]]))
+        test_server.is_down = True
+        with pytest.raises(writer.NotStoredError):
+            write(store, make_window("m", [[9, 9]]))
+        assert "does not answer" in store.problem()
+        test_server.is_down = False
+        wait_until(lambda: totals(store) == [3] * 4)
+        assert store.problem() is None
 
 
 def test_an_unreachable_server_is_named_without_its_password(tmp_path):

@@ -13,7 +13,7 @@ from moescope_schema.limits import MAX_COUNT
 from moescope_schema.window import Audit, Bucket, Placement, Source, Status
 from support import make_window, otlp_request
 
-labels = st.text(max_size=20).filter(str.isprintable)
+labels = st.text(st.characters(categories=["L", "N", "P", "S"], include_characters=" "), max_size=20)
 PLACEMENT = {
     "since_unix_nano": 0,
     "gpus": 1,

@@ -6,9 +6,13 @@ from numpy.typing import NDArray
 from moescope_schema.window import Counts, Scores
 
 
-def is_capture_broken(tokens: Counts, repeated_ids: Counts, top_k: int) -> NDArray[np.bool_]:
-    """`[layers]`. A top-k router never picks an expert twice, but a buffer that nothing wrote to does."""
-    return (top_k > 1) & (2.0 * repeated_ids > (top_k - 1.0) * tokens)
+def is_capture_broken(tokens: Counts, repeated_ids: Counts, top_k: int, experts: int) -> NDArray[np.bool_]:
+    """`[layers]`. A top-k router never picks an expert twice, but a buffer that nothing wrote to does.
+
+    Routers that hash or draw their picks repeat some by chance, so twice that much is allowed.
+    """
+    allowed_share = min(0.5, 0.01 + top_k / experts)
+    return (top_k > 1) & (repeated_ids > allowed_share * (top_k - 1) * tokens)
 
 
 def aux_loss(demand: Counts, probabilities: Scores) -> NDArray[np.float64]:

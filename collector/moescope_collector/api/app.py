@@ -14,7 +14,7 @@ from moescope_collector.api.ingest import ingest_routes
 from moescope_collector.api.openapi import INGEST_TOKEN, OWNER_TOKEN, errors
 from moescope_collector.api.origins import SameOriginOnly
 from moescope_collector.api.queries import query_routes
-from moescope_collector.receivers.otlp import MAX_REQUEST_BYTES
+from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES
 from moescope_collector.store.clickhouse import Store
 from moescope_dashboards import CONTENT_SECURITY_POLICY, INDEX, page_files
 

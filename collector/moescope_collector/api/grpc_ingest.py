@@ -3,20 +3,27 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from http import HTTPStatus
 
 import grpc
-from fastapi import HTTPException
 
 from moescope_collector.api.access import Access
+from moescope_collector.api.ingest import check_sender
 from moescope_collector.errors import UserError
-from moescope_collector.receivers import intake, otlp
+from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES, RefusedError, from_protobuf
+from moescope_collector.receivers.intake import Intake
+from moescope_collector.receivers.otlp import SIGNALS, Signal
 from moescope_collector.store.clickhouse import Store
 
-LOGS_SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
+CODES = {
+    HTTPStatus.BAD_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
+    HTTPStatus.UNAUTHORIZED: grpc.StatusCode.UNAUTHENTICATED,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    HTTPStatus.SERVICE_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+}
 WORKERS = 32
 OPTIONS = [
-    ("grpc.max_receive_message_length", otlp.MAX_REQUEST_BYTES),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.so_reuseport", 0),  # or two collectors could share a port, and each get some of the windows
     ("grpc.keepalive_time_ms", 60_000),  # frees the worker of a sender that vanished in mid-request
 ]
@@ -24,12 +31,10 @@ OPTIONS = [
 
 @contextmanager
 def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> Iterator[None]:
-    # On the wire, a single request is a stream of one. Taken as a stream, it is read after the token is.
-    export: grpc.RpcMethodHandler[bytes, bytes]
-    export = grpc.stream_unary_rpc_method_handler(partial(_export, store, access))
-    service = grpc.method_handlers_generic_handler(LOGS_SERVICE, {"Export": export})
     with ThreadPoolExecutor(WORKERS, "moescope-grpc") as workers:
-        server = grpc.server(workers, [service], options=OPTIONS)
+        server = grpc.server(
+            workers, [_service(store, access, signal) for signal in SIGNALS], options=OPTIONS
+        )
         try:
             server.add_insecure_port(address)
         except RuntimeError:
@@ -41,20 +46,24 @@ def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> 
             server.stop(grace_s).wait()
 
 
-def _export(store: Store, access: Access, requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-    try:
-        access.check_sender(_headers(context))
-        return intake.take(store, next(requests))
-    except HTTPException as error:
-        context.abort(grpc.StatusCode.UNAUTHENTICATED, error.detail)
-    except StopIteration:  # also when gRPC has refused an oversized message, with a status of its own
-        context.abort(grpc.StatusCode.UNAVAILABLE, "the request did not arrive whole")
-    except otlp.BadRequestError as error:
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-    except otlp.TooLargeError as error:
-        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
-    except intake.NotStoredError as error:
-        context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+def _service(store: Store, access: Access, signal: Signal) -> grpc.GenericRpcHandler:
+    def export(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        intake = Intake(store, signal)
+        try:
+            with intake.handling():
+                check_sender(access, _headers(context))
+                # None also when gRPC has refused an oversized message, with a status of its own.
+                if (body := next(requests, None)) is None:
+                    raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the request did not arrive whole")
+                if stored := intake.take(from_protobuf(body, signal.request)):
+                    stored.result()
+        except RefusedError as error:
+            context.abort(CODES[error.status], str(error))
+        return intake.reply().SerializeToString()
+
+    # On the wire, a single request is a stream of one. Taken as a stream, it is read after the token is.
+    handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(export)
+    return grpc.method_handlers_generic_handler(signal.service, {"Export": handler})
 
 
 def _headers(context: grpc.ServicerContext) -> dict[str, str]:

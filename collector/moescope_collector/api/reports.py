@@ -10,6 +10,7 @@ from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.store.clickhouse import Store
 
 MAX_NOTES = 5
+CLOCKS_AHEAD_S = 2 * 86_400  # more than any window that is accepted
 
 
 class HotExpert(BaseModel):
@@ -35,6 +36,7 @@ class Heatmap(BaseModel):
 class RoutingReport(BaseModel):
     models: list[str] = Field(description="All models with traffic in the range, the latest first")
     model: str | None = Field(default=None, description="The one reported on; null if it had no traffic")
+    revision: str = ""
     layers: int = 0
     experts: int = 0
     picks: int = 0
@@ -48,31 +50,39 @@ class RoutingReport(BaseModel):
 
 
 def routing_report(
-    store: Store, model: str | None, last_s: float, limit: int, *, with_heatmap: bool
+    store: Store,
+    model: str | None,
+    last_s: float,
+    limit: int,
+    *,
+    with_heatmap: bool,
+    revision: str | None = None,
 ) -> RoutingReport:
     """For the named model, or else the one that was active last."""
-    now_ms = time.time_ns() // 10**6
-    since_ms = round(max(0, now_ms - last_s * 1000))
-    models = {row["name"]: row for row in store.models(since_ms)}
-    name = model or next(iter(models), None)
-    health = [row for row in store.replica_health(since_ms) if name in (None, row["name"])]
-    notes = [note for replica in health for note in _doubts(replica)]
-    if name is None or name not in models:
-        return RoutingReport(models=list(models), note=_joined(notes))
-
-    experts = models[name]["newest_experts"]
-    load = store.expert_load(name, experts, since_ms)
-    if models[name]["has_other_shapes"]:
-        notes.insert(0, f"Traffic under this name with other than {experts} experts per layer is left out.")
-    if not len(load.layer_ids):
-        return RoutingReport(models=list(models), note=_joined(notes))
+    store.rollups.catch_up()
+    now_s = time.time()
+    period = {"since": int(max(0, now_s - last_s)), "until": int(now_s) + CLOCKS_AHEAD_S}
+    active = store.database.rows("models", since=period["since"])
+    models = list(dict.fromkeys(row["name"] for row in active))
+    name = model or next(iter(models), "")
+    notes = [
+        note for row in store.database.rows("replica_health", model=name, **period) for note in _doubts(row)
+    ]
+    variants = [row for row in active if row["name"] == name]
+    shown = _newest([row for row in variants if revision in (None, row["revision"])])
+    if others := [_describe(row) for row in variants if row is not shown]:
+        notes.insert(0, f"Traffic under this name with {' or '.join(others[:MAX_NOTES])} is left out.")
+    load = shown and store.expert_load(name, shown["revision"], shown["experts"], **period)
+    if not (shown and load and len(load.layer_ids)):
+        return RoutingReport(models=models, note=_joined(notes))
     return RoutingReport(
-        models=list(models),
+        models=models,
         model=name,
+        revision=shown["revision"],
         layers=len(load.layer_ids),
-        experts=experts,
-        picks=int(load.picks.sum()),
-        age_s=max(0, now_ms - models[name]["last_seen_ms"]) / 1000,
+        experts=shown["experts"],
+        picks=int(load.tokens.sum()),
+        age_s=max(0, round(now_s - shown["last_seen_ms"] / 1000, 3)),
         note=_joined(notes),
         latency_is_measured=load.latency_is_measured,
         hot=[_hot_expert(load, cell) for cell in load.hottest(limit)],
@@ -80,15 +90,28 @@ def routing_report(
     )
 
 
+def _newest(variants: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Of those still running, the one that started last. So during a rollout, the choice does not flicker."""
+    running = [row for row in variants if row["last_seen_ms"] > variants[0]["last_seen_ms"] - 60_000]
+    return max(running, key=lambda row: int(row["first_seen_ms"]), default=None)
+
+
+def _describe(variant: dict[str, Any]) -> str:
+    revision = f"revision {variant['revision']}" if variant["revision"] else "no revision"
+    return f"{revision} and {variant['experts']} experts per layer"
+
+
 def _doubts(replica: dict[str, Any]) -> Iterator[str]:
-    who = replica["name"] + (f" on {replica['replica']}" if replica["replica"] else "")
+    who = replica["model"] + (f" on {replica['replica']}" if replica["replica"] else "")
     if layers := replica["broken_layers"]:
         yield f"Capture broken in {layers} layers of {who}: tokens repeat one id. Those windows are left out."
+    elif replica["has_repeats"]:
+        yield f"Some tokens of {who} picked one expert twice. Unless its router can, the capture is broken."
     if (reporting := replica["ranks_reporting"]) < (expected := replica["ranks_expected"]):
         yield f"Incomplete: only {reporting} of {expected} ranks of {who} reported."
-    if problem := replica["last_problem"]:
+    if problem := replica["problem"]:
         yield f"The hooks in {who} report: {problem}."
-    if lost := replica["most_lost_picks"]:
+    if lost := replica["lost_picks"]:
         yield f"At least {lost:,} picks of {who} were lost on the way here."
 
 
@@ -101,7 +124,7 @@ def _hot_expert(load: ExpertLoad, cell: tuple[int, int]) -> HotExpert:
     return HotExpert(
         layer=load.layer_ids[cell[0]],
         expert=cell[1],
-        tokens=load.picks[cell].item(),
+        tokens=load.tokens[cell].item(),
         share=load.share[cell],
         ratio=load.ratio[cell],
         gate_score=load.gate_score[cell],
@@ -112,7 +135,7 @@ def _hot_expert(load: ExpertLoad, cell: tuple[int, int]) -> HotExpert:
 def _heatmap(load: ExpertLoad) -> Heatmap:
     return Heatmap(
         layers=load.layer_ids.tolist(),
-        tokens=load.picks.tolist(),
+        tokens=load.tokens.tolist(),
         ratio=load.ratio.round(5).tolist(),
         gate_score=load.gate_score.round(5).tolist(),
         latency_us=load.latency_us.round(3).tolist(),

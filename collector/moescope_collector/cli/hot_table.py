@@ -42,9 +42,10 @@ def hot_table(report: dict[str, Any], period: str) -> RenderableType:
         MEASURED if report["latency_is_measured"] else ESTIMATE,
         others and f"Other models (see --model): {others}",
     ]
+    of = report["revision"] and f", revision {report['revision']}"
     return Group(
         Text(f"Hottest experts of {report['model']} {period}", "bold"),
-        Text(f"{report['picks']:,} picks over {report['layers']} layers of {report['experts']} experts"),
+        Text(f"{report['picks']:,} picks over {report['layers']} layers of {report['experts']} experts{of}"),
         *([Text(report["note"], "yellow")] if report["note"] else []),
         table,
         *(Text(note, "dim") for note in notes if note),

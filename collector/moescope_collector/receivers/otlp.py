@@ -1,91 +1,168 @@
-"""Finds the windows in an OTLP logs request."""
+"""Finds what is ours in an OTLP request. A bad record is rejected alone, and unrelated ones are ignored."""
 
-import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
-    ExportLogsServiceRequest,
-    ExportLogsServiceResponse,
-)
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
+from moescope_collector.receivers import points
+from moescope_collector.receivers.encodings import too_large
+from moescope_collector.store.points import Point
 from moescope_schema import wire
-from moescope_schema.sql import RETENTION_DAYS
 from moescope_schema.window import Window
 
-MAX_REQUEST_BYTES = 64 * 2**20  # before and after decompression
-MAX_WINDOWS_PER_REQUEST = 2**14
-MAX_ROWS_PER_REQUEST = 2**19  # buckets x layers, over all its windows
+MAX_RECORDS = 2**18  # of any kind
+MAX_WINDOWS = 2**14
+MAX_ROWS = 2**19  # buckets x layers, over all the windows
+MAX_POINT_CELLS = 2**26  # experts, over each layer and second that has a point
 DAY_NS = 86_400 * 10**9
-
-
-class BadRequestError(Exception):
-    """The request as a whole is not OTLP."""
-
-
-class TooLargeError(Exception):
-    """The request is past a limit."""
 
 
 @dataclass
 class Received:
+    now_ns: int
+    raw_days: int
     windows: list[Window] = field(default_factory=list)
-    rejections: list[str] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    accepted: int = 0
+    ignored: int = 0
+    rejected: int = 0
+    first_rejection: str = ""
+    _seen: int = 0
+    _rows: int = 0
 
-    def response(self) -> ExportLogsServiceResponse:
-        response = ExportLogsServiceResponse()
-        if self.rejections:
-            response.partial_success.rejected_log_records = len(self.rejections)
-            response.partial_success.error_message = self.rejections[0]
-        return response
+    def see(self, records: Any) -> Any:
+        """Counts a list before it is gone through."""
+        self._seen += len(records)
+        if self._seen > MAX_RECORDS:
+            raise too_large(f"a request may hold {MAX_RECORDS} records")
+        return records
 
-
-def decompress(body: bytes) -> bytes:
-    """Undoes gzip or deflate, and stops at the size limit."""
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: either header
-    try:
-        plain = inflater.decompress(body, MAX_REQUEST_BYTES + 1)
-    except zlib.error as error:
-        raise BadRequestError(f"the body cannot be decompressed: {error}") from None
-    if len(plain) > MAX_REQUEST_BYTES:
-        raise TooLargeError(f"the body is over {MAX_REQUEST_BYTES} bytes once decompressed")
-    if not inflater.eof or inflater.unused_data:
-        raise BadRequestError("the body must be exactly one whole compressed stream")
-    return plain
-
-
-def receive(body: bytes, now_ns: int) -> Received:
-    """A bad window is rejected alone. Log records of other kinds are ignored."""
-    try:
-        request = ExportLogsServiceRequest.FromString(body)
-    except DecodeError:
-        raise BadRequestError("the body is not an OTLP ExportLogsServiceRequest") from None
-    events = (
-        record.body
-        for resource in request.resource_logs
-        for scope in resource.scope_logs
-        for record in scope.log_records
-        if record.event_name == wire.EVENT_NAME
-    )
-    received, rows = Received(), 0
-    for number, event in enumerate(events, start=1):
+    def add_window(self, body: Any) -> None:
         try:
-            window = wire.decode(event)
-            rows += len(window.buckets) * len(window.layer_ids)
-            _check_time(window, now_ns)
-            received.windows.append(window)
+            window = wire.decode(body)
+            self._rows += max(1, len(window.buckets)) * len(window.layer_ids)
+            self._check_time("the window", window.end_ns)
         except ValueError as error:
-            received.rejections.append(str(error))
-        if number > MAX_WINDOWS_PER_REQUEST or rows > MAX_ROWS_PER_REQUEST:
-            raise TooLargeError(
-                f"a request may hold {MAX_WINDOWS_PER_REQUEST} windows "
-                f"and {MAX_ROWS_PER_REQUEST} (bucket, layer) rows"
-            )
-    return received
+            self._reject(error)
+        else:
+            self.windows.append(window)
+            self.accepted += 1
+        if self.accepted + self.rejected > MAX_WINDOWS or self._rows > MAX_ROWS:
+            raise too_large(f"a request may hold {MAX_WINDOWS} windows and {MAX_ROWS} (bucket, layer) rows")
+
+    def add_points(self, of_one_record: Iterable[Point]) -> None:
+        try:
+            new = list(of_one_record)
+            for point in new[:1]:
+                self._check_time("the record", point.time_ns)
+                if point.counts_since_ns > point.time_ns:
+                    raise ValueError("the record starts after it ends")
+        except ValueError as error:
+            self._reject(error)
+        else:
+            self.points += new
+            self.accepted += 1
+
+    def check_spread(self) -> None:
+        rows = {
+            (p.labels.source.stream, p.time_ns // 10**9, p.layer_idx): p.labels.experts for p in self.points
+        }
+        if sum(rows.values()) > MAX_POINT_CELLS:
+            raise too_large(f"a request may touch {MAX_POINT_CELLS} (second, labels, layer, expert) cells")
+
+    def _reject(self, error: ValueError) -> None:
+        self.rejected += 1
+        self.first_rejection = self.first_rejection or str(error)
+
+    def _check_time(self, what: str, end_ns: int) -> None:
+        if end_ns < self.now_ns - self.raw_days * DAY_NS:  # it would be acknowledged, then dropped
+            raise ValueError(f"{what} ended more than {self.raw_days} days ago; check the engine's clock")
+        if end_ns > self.now_ns + DAY_NS:
+            raise ValueError(f"{what} ends more than a day from now; check the engine's clock")
 
 
-def _check_time(window: Window, now_ns: int) -> None:
-    if window.end_ns < now_ns - RETENTION_DAYS * DAY_NS:  # it would be acknowledged, then dropped
-        raise ValueError(f"the window ended more than {RETENTION_DAYS} days ago; check the engine's clock")
-    if window.end_ns > now_ns + DAY_NS:
-        raise ValueError("the window ends more than a day from now; check the engine's clock")
+def _read_logs(request: logs.ExportLogsServiceRequest, received: Received) -> None:
+    for resource in received.see(request.resource_logs):
+        for scope in received.see(resource.scope_logs):
+            for record in received.see(scope.log_records):
+                if record.event_name == wire.EVENT_NAME:
+                    received.add_window(record.body)
+                else:
+                    received.ignored += 1
+
+
+def _read_metrics(request: metrics.ExportMetricsServiceRequest, received: Received) -> None:
+    for resource in received.see(request.resource_metrics):
+        defaults = points.Origin.of(resource.resource)
+        for scope in received.see(resource.scope_metrics):
+            origin = defaults.within(scope.scope)
+            for metric in received.see(scope.metrics):
+                data_points = getattr(metric, kind).data_points if (kind := metric.WhichOneof("data")) else []
+                if metric.name not in points.METRICS:
+                    received.ignored += len(data_points)
+                    continue
+                for point in received.see(data_points):
+                    received.add_points(points.of_data_point(origin, metric, point))
+    received.check_spread()
+
+
+def _read_traces(request: traces.ExportTraceServiceRequest, received: Received) -> None:
+    for resource in received.see(request.resource_spans):
+        defaults = points.Origin.of(resource.resource)
+        for scope in received.see(resource.scope_spans):
+            origin = defaults.within(scope.scope)
+            for span in received.see(scope.spans):
+                if span.name == points.SPAN:
+                    received.add_points(points.of_span(origin, span))
+                else:
+                    received.ignored += 1
+    received.check_spread()
+
+
+@dataclass(frozen=True)
+class Signal:
+    name: str  # as in its path, /v1/<name>
+    service: str
+    request: type[Message]
+    response: Callable[..., Message]
+    rejected_field: str
+    read: Callable[[Any, Received], None]
+
+    def reply(self, received: Received) -> Message:
+        if not received.rejected:
+            return self.response()
+        partial = {self.rejected_field: received.rejected, "error_message": received.first_rejection}
+        return self.response(partial_success=partial)
+
+
+SIGNALS = (
+    Signal(
+        "logs",
+        "opentelemetry.proto.collector.logs.v1.LogsService",
+        logs.ExportLogsServiceRequest,
+        logs.ExportLogsServiceResponse,
+        "rejected_log_records",
+        _read_logs,
+    ),
+    Signal(
+        "metrics",
+        "opentelemetry.proto.collector.metrics.v1.MetricsService",
+        metrics.ExportMetricsServiceRequest,
+        metrics.ExportMetricsServiceResponse,
+        "rejected_data_points",
+        _read_metrics,
+    ),
+    Signal(
+        "traces",
+        "opentelemetry.proto.collector.trace.v1.TraceService",
+        traces.ExportTraceServiceRequest,
+        traces.ExportTraceServiceResponse,
+        "rejected_spans",
+        _read_traces,
+    ),
+)

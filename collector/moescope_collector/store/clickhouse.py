@@ -1,107 +1,89 @@
-"""Writes windows to ClickHouse and reads them back."""
+"""The store: what the rest of the collector asks of ClickHouse."""
 
-import secrets
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
-import clickhouse_connect
-import pyarrow as pa
-from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError, OperationalError
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
 
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.errors import UserError
-from moescope_collector.store import rows
-from moescope_collector.store.migrations import migrate
-from moescope_schema import sql
-from moescope_schema.addresses import redacted, root_cause
-from moescope_schema.window import Window
+from moescope_collector.store.database import Database, explain
+from moescope_collector.store.migrations import migrate, set_retention
+from moescope_collector.store.rollups import Rollups
+from moescope_collector.store.writer import Writer
+from moescope_schema.addresses import redacted
 
-DEFAULT_DATABASE = "moescope"
-READER_SETTINGS = {
-    "max_execution_time": 60,
-    "max_memory_usage": 4 * 2**30,
-    "max_result_bytes": 2**28,
-    "do_not_merge_across_partitions_select_final": 1,  # a resent window lands in the same partition
-    "session_timezone": "UTC",  # as the timestamps are, or now() and literals would be hours off
-    "readonly": 1,  # last, since it forbids changing the others
-}
+__all__ = ["Store", "explain"]
+
+# The least time between inserts. Each makes a part to merge, and on a cluster a round trip to Keeper too.
+EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
 SYNTAX_ERROR = 62  # ClickHouse's error code
 
 
 class Store:
-    """Safe to share between threads. Each read has a client of its own, so it holds up no write."""
+    """Safe to share between threads."""
 
-    def __init__(self, connect: Callable[..., Client], database: str) -> None:
-        connect = partial(connect, show_clickhouse_errors="scrub")
-        self._tag = f"moescope-{secrets.token_hex(8)}"
-        self._new_reader = partial(
-            connect, database=database, settings={"log_comment": self._tag} | READER_SETTINGS
-        )
-        self._idle_readers: list[Client] = []
-        # Embedded ClickHouse runs only while a client is open.
-        with closing(connect(database="system")) as first:
-            if not first.command(sql.query("database_exists"), {"database": database}):
-                first.command(sql.query("create_database"), {"database": database})
-            self._writer = connect(database=database, settings={"async_insert": 0})
-        try:
-            migrate(self._writer)
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, database: Database, raw_days: int, interval_s: float) -> None:
+        self.database = database
+        self.raw_days = raw_days
+        self.rollups = Rollups(database, raw_days)
+        self.writer = Writer(database, self.rollups.touch, interval_s)
 
     @classmethod
-    def open(cls, server_url: str | None, embedded_path: Path) -> Self:
+    def open(
+        cls,
+        server_url: str | None,
+        embedded_path: Path,
+        cluster: str | None = None,
+        raw_days: int | None = None,
+        rollup_days: int | None = None,
+    ) -> Self:
         """The server at that URL, whose path names the database, or else embedded ClickHouse."""
+        if cluster and not server_url:
+            raise UserError("clickhouse_cluster needs clickhouse_url.")
         try:
-            if server_url is None:
-                if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
-                    raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
-                connect = partial(clickhouse_connect.get_client, interface="chdb", path=str(embedded_path))
-                return cls(connect, DEFAULT_DATABASE)
-            url = urlsplit(server_url)
-            connect = partial(
-                clickhouse_connect.get_client,
-                dsn=url._replace(path="").geturl(),
-                interface=url.scheme,
-                autogenerate_session_id=False,  # a session takes one query at a time
-            )
-            return cls(connect, url.path.strip("/") or DEFAULT_DATABASE)
+            with ExitStack() as on_failure:
+                database = on_failure.enter_context(closing(Database(server_url, embedded_path, cluster)))
+                migrate(database)
+                raw_days = set_retention(database, raw_days, rollup_days)
+                on_failure.pop_all()
         except (ClickHouseError, ValueError) as error:
             place = redacted(server_url) if server_url else embedded_path
             raise UserError(f"Cannot open ClickHouse at {place}: {explain(error)}") from None
+        return cls(database, raw_days, SERVER_INTERVAL_S if server_url else EMBEDDED_INTERVAL_S)
 
     def close(self) -> None:
-        for client in (self._writer, *self._idle_readers):
-            client.close()
+        self.writer.close()
+        self.rollups.close()
+        self.database.close()
 
-    def write(self, windows: Sequence[Window]) -> None:
-        """Returns once the windows are on disk. Writing a window again changes nothing."""
-        for name, table in rows.to_tables(windows):
-            self._writer.insert_arrow(name, table)
+    def problem(self) -> str | None:
+        """Why windows cannot be stored now. It tries a write, since a full disk still answers reads."""
+        try:
+            if self.writer.problem:
+                self.database.run("set_state", name="write_probe", value=0)
+                self.writer.problem = None
+            else:
+                self.database.now_ns()
+        except (ClickHouseError, OSError) as error:
+            return explain(error)
+        return None
 
-    def models(self, since_ms: int) -> list[dict[str, Any]]:
-        return self._read("models", since_ms=since_ms).to_pylist()  # type: ignore[no-any-return]
-
-    def replica_health(self, since_ms: int) -> list[dict[str, Any]]:
-        return self._read("replica_health", since_ms=since_ms).to_pylist()  # type: ignore[no-any-return]
-
-    def expert_load(self, model: str, experts: int, since_ms: int) -> ExpertLoad:
-        table = self._read("expert_load", model=model, experts=experts, since_ms=since_ms)
-        picks, gate_score, latency_us = (
-            table[name].combine_chunks().flatten().to_numpy().reshape(-1, experts)
-            for name in ("picks", "gate_score", "latency_us")
+    def expert_load(self, model: str, revision: str, experts: int, since: int, until: int) -> ExpertLoad:
+        table = self.database.read(
+            "layer_load", model=model, revision=revision, experts=experts, since=since, until=until
         )
+        grids: dict[str, Any] = {
+            name: table[name].combine_chunks().flatten().to_numpy().reshape(-1, experts)
+            for name in ("tokens", "share", "ratio", "gate_score", "latency_us")
+        }
         is_measured = all(table["latency_is_measured"].to_pylist())
-        return ExpertLoad(table["layer_idx"].to_numpy(), picks, gate_score, latency_us, is_measured)
+        return ExpertLoad(table["layer_idx"].to_numpy(), **grids, latency_is_measured=is_measured)
 
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
-        with closing(self._new_reader()) as reader:  # a new one, since a USE would stick
+        with closing(self.database.new_reader()) as reader:  # a new one, since a USE would stick
             try:
                 return reader.raw_query(statement, fmt=output_format)
             except DatabaseError as error:
@@ -110,23 +92,4 @@ class Store:
             return reader.raw_query(statement)  # it has its own FORMAT, or fails in its own words
 
     def cancel_reads(self) -> None:
-        """Ends this store's running queries, so that a shutdown need not wait for them."""
-        with suppress(ClickHouseError):
-            self._writer.command(sql.query("cancel_reads"), {"tag": self._tag})
-
-    def _read(self, query: str, **parameters: object) -> pa.Table:
-        try:
-            reader = self._idle_readers.pop()
-        except IndexError:
-            reader = self._new_reader()
-        try:
-            return reader.query_arrow(sql.query(query), parameters)
-        finally:
-            self._idle_readers.append(reader)
-
-
-def explain(error: Exception) -> str:
-    """One line. The client's own text for a failed connection names no cause."""
-    if isinstance(error, OperationalError) and error.__cause__:
-        return f"the server does not answer ({root_cause(error)})"
-    return " ".join(str(error).split())
+        self.database.cancel_reads()

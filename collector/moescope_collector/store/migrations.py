@@ -1,22 +1,67 @@
-"""Brings a database up to this release's schema."""
+"""Brings a database up to this release's schema, and to the retention that was asked for."""
 
-from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import DatabaseError
 
 from moescope_collector.errors import UserError
+from moescope_collector.store.database import Database
 from moescope_schema import sql
 
+MAX_DAYS = 3650
 
-def migrate(client: Client) -> None:
-    client.command(sql.query("create_migration_log"))
-    stored = client.query(sql.query("schema_version")).result_rows[0][0]
+
+def migrate(database: Database) -> None:
+    """Safe when it is interrupted, and when another collector is doing the same."""
+    _check_layout(database)
     migrations = sql.migrations()
-    if stored > migrations[-1].version:
+    while (stored := _version(database)) < len(migrations):
+        migration = migrations[stored]
+        try:
+            database.change_schema(migration.statements)
+        except DatabaseError:
+            if _version(database) == stored:  # otherwise someone else finished it, and moved on
+                raise
+        else:
+            database.run("log_migration", version=migration.version)
+    if stored > len(migrations):
         raise UserError(
             f"The data has schema version {stored}, from a newer moescope; this one knows up to "
-            f"{migrations[-1].version}. Nothing was changed. Upgrade moescope to open it."
+            f"{len(migrations)}. Nothing was changed. Upgrade moescope to open it."
         )
-    for migration in migrations:
-        if migration.version > stored:
-            for statement in migration.statements:
-                client.command(statement)
-            client.command(sql.query("log_migration"), {"version": migration.version})
+    database.change_schema(sql.views())
+
+
+def set_retention(database: Database, raw_days: int | None, rollup_days: int | None) -> int:
+    """Returns the raw data's days. None keeps what is stored, so a forgotten setting deletes nothing."""
+    state = database.state()
+    stored = {
+        "raw_days": state.get("raw_days", sql.RAW_DAYS),
+        "rollup_days": state.get("rollup_days", sql.ROLLUP_DAYS),
+    }
+    asked = {"raw_days": raw_days, "rollup_days": rollup_days}
+    days = stored | {name: value for name, value in asked.items() if value is not None}
+    if not 1 <= days["raw_days"] < days["rollup_days"] <= MAX_DAYS:
+        raise UserError(
+            f"raw_days ({days['raw_days']}) must be at least 1 and below "
+            f"rollup_days ({days['rollup_days']}), which is at most {MAX_DAYS}."
+        )
+    if days != stored:
+        database.change_schema(sql.split(sql.query("set_retention")), **days)
+        for name, value in days.items():
+            database.run("set_state", name=name, value=value)
+    return days["raw_days"]
+
+
+def _check_layout(database: Database) -> None:
+    engines = [row["engine"] for row in database.rows("migration_log_engine")]
+    if not engines:
+        database.change_schema([sql.query("create_migration_log")])
+    elif engines != ["Distributed"] and database.cluster:
+        raise UserError(
+            "This database was made for one server. Unset clickhouse_cluster, or name a new database."
+        )
+    elif engines == ["Distributed"] and not database.cluster:
+        raise UserError("This database was made for a cluster. Set clickhouse_cluster to its name.")
+
+
+def _version(database: Database) -> int:
+    return int(database.read("schema_version")[0][0].as_py())

@@ -1,6 +1,7 @@
 """Windows as the rows of the three tables that store them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,145 +10,172 @@ from numpy.typing import NDArray
 
 from moescope_collector.analysis.audit import aux_loss, is_capture_broken
 from moescope_schema import sql
-from moescope_schema.window import Bucket, Window
+from moescope_schema.window import Bucket, Counts, Scores, Window
 from moescope_schema.wire import AUDIT_ARRAYS
 
-MILLISECONDS = pa.timestamp("ms", "UTC")
+TIMES = ("timestamp", "window_start", "since")  # in milliseconds
+BUCKET_LABELS = list(vars(Bucket()))
+EXACT_GATES_BELOW = 4096  # picks in a row
+LABEL_BYTES = 512  # about what a row takes beside its arrays
 
-Columns = dict[str, Any]
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Some rows of one table. They become Arrow only with the rest of their batch, which is much faster."""
+
+    table: str
+    values: dict[str, Any]  # the same in each row
+    columns: dict[str, NDArray[Any]]  # [rows], where NaN is NULL, or [rows, n] for arrays
+
+    def __len__(self) -> int:
+        return len(self.columns["layer_idx"])
+
+    @property
+    def size(self) -> int:
+        return sum(column.nbytes for column in self.columns.values()) + (len(self) + 8) * LABEL_BYTES
 
 
-def to_tables(windows: Sequence[Window]) -> Iterator[tuple[str, pa.Table]]:
-    """Each table's name and new rows. Reports come last, so that a reported window is a whole one."""
-    builders: dict[str, Callable[[Window], Iterator[Columns]]] = {
-        sql.PLACEMENTS_TABLE: _placement_rows,
-        sql.WINDOWS_TABLE: _count_rows,
-        sql.REPORTS_TABLE: _report_row,
+def of_window(window: Window, version: int) -> Iterator[Rows]:
+    source = window.source
+    sender = {"model": source.stored_name, "replica": source.replica}
+    for placement in window.placements:
+        yield Rows(
+            sql.PLACEMENTS_TABLE,
+            sender
+            | {"since": placement.since_ns // 10**6, "since_ns": placement.since_ns, "gpus": placement.gpus},
+            {"layer_idx": placement.layer_ids, "physical_to_logical": placement.physical_to_logical},
+        )
+    values = {
+        **sender,
+        **{name: getattr(source, name) for name in ("stream", "gpu_id", "revision", "rank", "role")},
+        "timestamp": window.end_ns // 10**6,
+        "window_start": window.start_ns // 10**6,
+        "sequence": window.sequence,
+        "version": version,
+        "experts": window.experts,
+        "top_k": window.top_k,
     }
-    for name, build in builders.items():
-        if parts := [pa.table(columns) for window in windows for columns in build(window)]:
-            yield name, pa.concat_tables(parts).combine_chunks()
-
-
-def _count_rows(window: Window) -> Iterator[Columns]:
-    """One for each (bucket, layer) that has picks or drops."""
     picks = window.counts.sum(axis=2)  # [buckets, layers]
-    bucket, layer = np.nonzero(picks if window.drops is None else picks + window.drops.sum(axis=2))  # [rows]
-    if not len(layer):
-        return
-    counts, gate_sums = window.counts[bucket, layer], window.gate_sums[bucket, layer]  # [rows, experts]
-    drops = counts[:, :0] if window.drops is None else window.drops[bucket, layer]
+    drops = np.zeros_like(picks) if window.drops is None else window.drops.sum(axis=2)
+    layers = _layer_columns(window, picks.sum(axis=0), drops.sum(axis=0))
+    # A row that is rebuilt may have lost its picks to an earlier one, and must still replace its old self.
+    bucket, layer = np.nonzero(picks + drops + bool(version))
+    if len(layer):
+        yield Rows(sql.LOADS_TABLE, values, _load_columns(window, layers, picks, bucket, layer))
+    report = {"ranks": source.ranks, "mirror": source.mirror, "shared_experts": window.shared_experts}
+    yield Rows(
+        sql.REPORTS_TABLE, values | report | vars(window.status) | {"has_audit": bool(window.audit)}, layers
+    )
+
+
+def spans(parts: list[Rows]) -> list[tuple[str, int]]:
+    """The model and second of each window with counts."""
+    loads = (part.values for part in parts if part.table == sql.LOADS_TABLE)
+    return [(values["model"], values["timestamp"] // 1000) for values in loads]
+
+
+def to_tables(parts: list[Rows]) -> Iterator[tuple[str, pa.Table]]:
+    """Each table's name and new rows. Reports come last, so that a reported window is a whole one."""
+    for table in (sql.PLACEMENTS_TABLE, sql.LOADS_TABLE, sql.REPORTS_TABLE):
+        if not (own := [part for part in parts if part.table == table]):
+            continue
+        lengths = np.array([len(part) for part in own])
+        values = {
+            name: pa.array(
+                [part.values[name] for part in own], pa.timestamp("ms", "UTC") if name in TIMES else None
+            )
+            for name in own[0].values
+        }
+        columns = {name: _joined([part.columns[name] for part in own], lengths) for name in own[0].columns}
+        if table == sql.REPORTS_TABLE:  # a row for each window, with its layers nested
+            columns = {f"layers.{name}": _lists(column, lengths) for name, column in columns.items()}
+        else:
+            owner = np.repeat(np.arange(len(own)), lengths)
+            values = {name: column.take(owner) for name, column in values.items()}
+        yield table, pa.table(values | columns)
+
+
+def _layer_columns(window: Window, picks: Counts, drops: Counts) -> dict[str, NDArray[Any]]:
+    zeros, nothing = np.zeros_like(picks), np.zeros((len(picks), 0), np.float32)
+    audit = vars(window.audit) if window.audit else dict.fromkeys(AUDIT_ARRAYS, zeros)
+    losses = np.full(len(picks), np.nan)
+    if window.router_probabilities is not None:
+        demand = window.counts if window.drops is None else window.counts + window.drops
+        losses = aux_loss(demand.sum(axis=0), window.router_probabilities)
+    return {
+        "layer_idx": window.layer_ids,
+        "steps": window.steps,
+        "latency_us": _per_step_us(window.time_ns, window),
+        "picks": picks,
+        "dropped_picks": drops,
+        **audit,
+        "capture_broken": is_capture_broken(
+            audit["tokens"], audit["repeated_ids"], window.top_k, window.experts
+        ),
+        "aux_loss": losses,
+        "router_probabilities": nothing
+        if window.router_probabilities is None
+        else window.router_probabilities,
+        "router_biases": nothing if window.router_biases is None else window.router_biases,
+        "slot_counts": nothing.astype(np.uint64) if window.slot_counts is None else window.slot_counts,
+    }
+
+
+def _load_columns(
+    window: Window, layers: dict[str, NDArray[Any]], picks: Counts, bucket: NDArray[Any], layer: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """A row for each of these (bucket, layer) pairs."""
+    counts, picks = window.counts[bucket, layer], picks[bucket, layer]  # [rows, experts] and [rows]
+    counts = counts.astype(np.uint32 if picks.max() < 2**32 else np.uint64)  # ClickHouse widens them
+    gate_bits, has_gates = _gate_bits(window.gate_sums[bucket, layer], counts, picks)
     measured_us = np.zeros((len(layer), 0))
     if window.expert_time_ns is not None:
         share = counts / np.maximum(window.counts.sum(axis=0), 1)[layer]
         measured_us = np.nan_to_num(_per_step_us(window.expert_time_ns.T, window).T[layer]) * share
-    yield {
-        **{name: pa.repeat(value, len(layer)) for name, value in _window_values(window).items()},
-        **{
-            name: pa.array([getattr(b, name) for b in window.buckets]).take(bucket) for name in vars(Bucket())
-        },
-        "bucket": bucket.astype(np.uint16),
-        "layer_idx": window.layer_ids[layer],
-        "steps": window.steps[layer],
-        "layer_picks": picks.sum(axis=0)[layer],
-        "layer_latency_us": _nullable(_per_step_us(window.time_ns, window)[layer]),
-        "capture_broken": _capture_broken(window)[layer],
-        "token_counts": _lists(counts),
-        "has_gates": ~np.isnan(gate_sums).any(axis=1),
-        "gate_sums": _lists(gate_sums),
-        "dropped_counts": _lists(drops),
-        "expert_latency_us": _lists(measured_us.astype(np.float32)),
-    }
-
-
-def _report_row(window: Window) -> Iterator[Columns]:
-    layers = len(window.layer_ids)
-    picks = window.counts.sum(axis=0)  # [layers, experts]
-    drops = np.zeros_like(picks) if window.drops is None else window.drops.sum(axis=0)
-    probabilities = window.router_probabilities
-    losses = np.full(layers, np.nan) if probabilities is None else aux_loss(picks + drops, probabilities)
-    unknown = dict.fromkeys(AUDIT_ARRAYS, pa.nulls(layers, pa.uint64()))
-    by_layer = {
-        "layer_idx": window.layer_ids,
-        "steps": window.steps,
-        "latency_us": _nullable(_per_step_us(window.time_ns, window)),
-        "picks": picks.sum(axis=1),
-        "dropped_picks": drops.sum(axis=1),
-        **(vars(window.audit) if window.audit else unknown),
-        "capture_broken": _capture_broken(window),
-        "aux_loss": _nullable(losses),
-        "router_probabilities": _known_lists(probabilities, layers),
-        "router_biases": _known_lists(window.router_biases, layers),
-        "slot_counts": _lists(picks[:, :0] if window.slot_counts is None else window.slot_counts),
-    }
-    values = _window_values(window) | vars(window.status)
-    values |= {"ranks": window.source.ranks, "mirror": window.source.mirror}
-    yield {
-        **{name: pa.repeat(value, 1) for name, value in values.items()},
-        "shared_experts": [window.shared_experts],
-        **{f"layers.{name}": pa.ListArray.from_arrays([0, layers], each) for name, each in by_layer.items()},
-    }
-
-
-def _placement_rows(window: Window) -> Iterator[Columns]:
-    for placement in window.placements:
-        values = {
-            "model": window.source.stored_name,
-            "replica": window.source.replica,
-            "since": _time(placement.since_ns),
-            "since_ns": placement.since_ns,
-            "gpus": placement.gpus,
-        }
-        yield {
-            **{name: pa.repeat(value, len(placement.layer_ids)) for name, value in values.items()},
-            "layer_idx": placement.layer_ids,
-            "physical_to_logical": _lists(placement.physical_to_logical),
-        }
-
-
-def _window_values(window: Window) -> dict[str, Any]:
-    source = window.source
     return {
-        "model": source.stored_name,
-        "timestamp": _time(window.end_ns),
-        "window_start": _time(window.start_ns),
-        "sequence": window.sequence,
-        "experts": window.experts,
-        "top_k": window.top_k,
         **{
-            name: getattr(source, name)
-            for name in ("stream", "gpu_id", "revision", "replica", "rank", "role")
+            name: np.array([getattr(b, name) for b in window.buckets], object)[bucket]
+            for name in BUCKET_LABELS
         },
+        **{name: layers[name][layer] for name in ("layer_idx", "steps", "capture_broken")},
+        "bucket": bucket,
+        "picks": picks,
+        "layer_picks": layers["picks"][layer],
+        "layer_latency_us": layers["latency_us"][layer],
+        "token_counts": counts,
+        "has_gates": has_gates,
+        "gate_bits": gate_bits,
+        "dropped_counts": counts[:, :0] if window.drops is None else window.drops[bucket, layer],
+        "expert_latency_us": measured_us,
     }
 
 
-def _capture_broken(window: Window) -> NDArray[np.bool_]:
-    if window.audit is None:
-        return np.zeros(len(window.layer_ids), bool)
-    return is_capture_broken(window.audit.tokens, window.audit.repeated_ids, window.top_k)
+def _gate_bits(gate_sums: Scores, counts: NDArray[Any], picks: Counts) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Mean weights as the bits of float32, `[rows, experts]`, and which rows have any.
+
+    Busy rows are nearly all of the disk. Their means keep 8 significant bits, which is within 0.4%.
+    """
+    has_gates = np.asarray(~np.isnan(gate_sums).any(axis=1))
+    means = gate_sums / np.maximum(counts.astype(np.float32), 1)
+    means[~has_gates] = 0
+    bits = np.clip(means, -(2.0**127), 2.0**127, out=means).view(np.uint32)  # or rounding could overflow
+    rounded = (bits + 0x8000) & 0xFFFF0000
+    is_small = picks < EXACT_GATES_BELOW
+    rounded[is_small] = bits[is_small]
+    return rounded, has_gates
 
 
-def _per_step_us(time_ns: NDArray[np.uint64], window: Window) -> NDArray[np.float64]:
+def _per_step_us(time_ns: Counts, window: Window) -> NDArray[np.float64]:
     """Over a last axis of layers. NaN for a layer that was not timed."""
     return time_ns / np.where(window.timed_steps > 0, window.timed_steps * 1000.0, np.nan)
 
 
-def _time(unix_ns: int) -> pa.Scalar:
-    return pa.scalar(unix_ns // 10**6, MILLISECONDS)
+def _joined(arrays: list[NDArray[Any]], lengths: NDArray[Any]) -> pa.Array:
+    if arrays[0].ndim == 1:
+        return pa.array(np.concatenate(arrays), from_pandas=True)
+    widths = np.repeat([array.shape[1] for array in arrays], lengths)
+    return _lists(np.concatenate(arrays, axis=None), widths)
 
 
-def _nullable(values: NDArray[np.float64]) -> pa.Array:
-    return pa.array(values.astype(np.float32), mask=np.isnan(values))
-
-
-def _lists(rows: NDArray[Any]) -> pa.ListArray:
-    return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.ravel())
-
-
-def _known_lists(rows: NDArray[np.float32] | None, layers: int) -> pa.ListArray:
-    """An empty list for each unknown row."""
-    if rows is None:
-        return _lists(np.zeros((layers, 0), np.float32))
-    known = ~np.isnan(rows).any(axis=1)
-    offsets = np.concatenate([[0], np.cumsum(known * rows.shape[1])]).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, rows[known].ravel())
+def _lists(values: Any, lengths: NDArray[Any]) -> pa.ListArray:
+    return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32), values)

@@ -1,0 +1,145 @@
+"""Connections to ClickHouse, embedded or on a server."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from moescope_collector.errors import UserError
+from moescope_schema import sql
+from moescope_schema.addresses import root_cause
+from moescope_schema.cluster import on_cluster
+
+DEFAULT_DATABASE = "moescope"
+SETTINGS = {
+    "do_not_merge_across_partitions_select_final": 1,  # a resent window lands in the same partition
+    "session_timezone": "UTC",  # as the timestamps are, or now() and literals would be hours off
+}
+WRITER_SETTINGS = SETTINGS | {
+    "async_insert": 0,
+    "distributed_foreground_insert": 1,  # or a cluster acknowledges before the shards have the rows
+    "max_partitions_per_insert_block": 0,  # one batch may hold late windows of many days
+}
+READER_SETTINGS = SETTINGS | {
+    "max_execution_time": 60,
+    "max_memory_usage": 4 * 2**30,
+    "max_result_bytes": 2**28,
+    "readonly": 1,  # last, since it forbids changing the others
+}
+
+
+class Database:
+    """Safe to share between threads. Each call has a client to itself, so none holds up another."""
+
+    def __init__(self, server_url: str | None, embedded_path: Path, cluster: str | None) -> None:
+        self.cluster = cluster
+        connect, name = _connector(server_url, embedded_path)
+        connect = partial(connect, show_clickhouse_errors="scrub")
+        self._tag = f"moescope-{secrets.token_hex(8)}"
+        self.new_reader = partial(
+            connect, database=name, settings={"log_comment": self._tag} | READER_SETTINGS
+        )
+        self._readers = _Pool(self.new_reader)
+        self._writers = _Pool(partial(connect, database=name, settings=WRITER_SETTINGS))
+        with closing(connect(database="system")) as first:
+            if not first.command(sql.query("database_exists"), {"database": name}):
+                for statement in self._everywhere(sql.query("create_database")):
+                    first.command(statement, {"database": name})
+            with self._writers.client():  # embedded ClickHouse runs only while a client is open
+                pass
+
+    def close(self) -> None:
+        self._readers.close()
+        self._writers.close()
+
+    def read(self, query: str, **parameters: object) -> pa.Table:
+        with self._readers.client() as client:
+            return client.query_arrow(sql.query(query), parameters)
+
+    def rows(self, query: str, **parameters: object) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self.read(query, **parameters).to_pylist()
+        return rows
+
+    def run(self, query: str, **parameters: object) -> None:
+        with self._writers.client() as client:
+            client.command(sql.query(query), parameters)
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        with self._writers.client() as client:
+            client.insert_arrow(table, rows)
+
+    def change_schema(self, statements: list[str], **parameters: object) -> None:
+        with self._writers.client() as client:
+            for statement in statements:
+                for each in self._everywhere(statement):
+                    client.command(each, parameters)
+
+    def state(self) -> dict[str, int]:
+        return {row["name"]: row["value"] for row in self.rows("state")}
+
+    def now_ns(self) -> int:
+        """By ClickHouse's clock, which all collectors share."""
+        return int(self.rows("now")[0]["now_ns"])
+
+    def cancel_reads(self) -> None:
+        """Ends this collector's running queries, so that a shutdown need not wait for them."""
+        with suppress(ClickHouseError):
+            self.run("cancel_reads", tag=self._tag)
+
+    def _everywhere(self, statement: str) -> list[str]:
+        return on_cluster(statement, self.cluster) if self.cluster else [statement]
+
+
+class _Pool:
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connect = connect
+        self._idle: list[Client] = []
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = self._connect()
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..., Client], str]:
+    """How to connect, and the database's name."""
+    if server_url is None:
+        if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
+            raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
+        return partial(
+            clickhouse_connect.get_client, interface="chdb", path=str(embedded_path)
+        ), DEFAULT_DATABASE
+    url = urlsplit(server_url)
+    connect = partial(
+        clickhouse_connect.get_client,
+        dsn=url._replace(path="").geturl(),
+        interface=url.scheme,
+        autogenerate_session_id=False,  # a session takes one query at a time
+        form_encode_query_params=True,  # some parameters are longer than a URL may be
+    )
+    return connect, url.path.strip("/") or DEFAULT_DATABASE
+
+
+def explain(error: BaseException) -> str:
+    """One line. The client's own text for a failed connection names no cause."""
+    if isinstance(error, OperationalError) and error.__cause__:
+        return f"the server does not answer ({root_cause(error)})"
+    return " ".join(str(error).split())

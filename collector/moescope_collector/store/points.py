@@ -1,0 +1,160 @@
+"""Stores the points of plain metrics and spans, and builds windows from them.
+
+A relay may split, regroup and repeat them at will, so each point is kept under its own identity. The windows
+that a request touches are then built again from all their points, and replace the earlier ones.
+"""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from moescope_collector.analysis.counters import increments
+from moescope_collector.store.clickhouse import Store
+from moescope_schema import sql
+from moescope_schema.limits import MAX_CELLS, MAX_COUNT
+from moescope_schema.window import Bucket, Source, Window
+
+USUAL_INTERVAL_S = 120  # a counter's previous reading is looked for this far back first
+IDS_PER_QUERY = 4096  # ClickHouse limits a parameter to 128 KiB
+
+Columns = dict[str, NDArray[Any]]
+
+
+class Quantity(IntEnum):
+    TOKENS = 0
+    DROPS = 1
+    GATE_WEIGHT = 2
+    TIME_NS = 3
+    CALLS = 4
+
+
+class Labels(NamedTuple):
+    """What points must share to be in one window."""
+
+    source: Source
+    bucket: Bucket
+    experts: int
+    top_k: int
+
+
+class Point(NamedTuple):
+    labels: Labels
+    time_ns: int
+    series: int
+    layer_idx: int
+    expert_idx: int
+    quantity: Quantity
+    counts_since_ns: int  # 0 for a delta, and 1 for a cumulative counter whose start is unknown
+    value: float
+
+
+def store_points(store: Store, points: list[Point]) -> None:
+    """Returns once they and their windows are on disk."""
+    store.database.insert(sql.POINTS_TABLE, _to_table(points))
+    version = store.database.now_ns()  # whoever reads later sees more, and replaces what we build
+    labels = {point.labels.source.stream: point.labels for point in points}
+    since = min(point.time_ns for point in points) // 10**9
+    for streams in _chunks(list(labels)):
+        # A late reading also changes what the next one added, so all later windows are built again too.
+        table = store.database.read("points_since", streams=streams, since=since)
+        stored = {name: table[name].to_numpy() for name in table.column_names}
+        stored["value"] = _added(store, stored, streams, since)
+        batch, cells = [], 0
+        for window in _windows(stored, labels):
+            batch.append(window)
+            if (cells := cells + window.counts.size) >= MAX_CELLS:
+                store.writer.submit(batch, version).result()
+                batch, cells = [], 0
+        store.writer.submit(batch, version).result()
+
+
+def _to_table(points: list[Point]) -> pa.Table:
+    columns: dict[str, Any] = dict(zip(Point._fields, zip(*points, strict=True), strict=True))
+    columns["stream"] = [labels.source.stream for labels in columns.pop("labels")]
+    columns["timestamp"] = pa.array(columns.pop("time_ns"), pa.timestamp("ns", "UTC"))
+    return pa.table(columns | {"value": np.array(columns["value"], np.float64)})
+
+
+def _added(store: Store, stored: Columns, streams: list[int], since: int) -> NDArray[np.float64]:
+    """Each point's value as a delta."""
+    is_cumulative = stored["counts_since_ns"] > 0
+    order = np.argsort(stored["time_ns"][is_cumulative])
+    series, time_ns, start_ns, values = (
+        stored[name][is_cumulative][order] for name in ("series", "time_ns", "counts_since_ns", "value")
+    )
+    firsts = np.unique(series, return_index=True)[1]
+    starts = dict(zip(series[firsts].tolist(), (start_ns[firsts] // 10**9).tolist(), strict=True))
+    # With no start, or one that is its own time, a first reading says only where the counter stood.
+    unknown = firsts[(start_ns[firsts] == 1) | (start_ns[firsts].astype(np.int64) >= time_ns[firsts])]
+    earlier = dict(zip(series[unknown].tolist(), values[unknown].tolist(), strict=True))
+    for first, end in ((since - USUAL_INTERVAL_S, since), (0, since - USUAL_INTERVAL_S)):
+        for chunk in _chunks([each for each, start in starts.items() if start < end]):
+            oldest = max(first, min(starts[each] for each in chunk))
+            for row in store.database.rows(
+                "points_before", streams=streams, series=chunk, since=oldest, until=end
+            ):
+                earlier[row["series"]] = row["last_value"]
+                del starts[row["series"]]
+    added: NDArray[np.float64] = stored["value"].copy()
+    added[np.flatnonzero(is_cumulative)[order]] = increments(series, time_ns, values, earlier)
+    return added
+
+
+def _windows(stored: Columns, labels: dict[int, Labels]) -> Iterator[Window]:
+    """One for each stream, second and group of 64 layers, so that none is too large."""
+    keys = np.stack(
+        [stored["stream"].astype(np.int64), stored["time_ns"] // 10**9, stored["layer_idx"] // 64]
+    )
+    order = np.lexsort(keys)
+    edges = np.flatnonzero(np.diff(keys[:, order], prepend=-1).any(axis=0))
+    for own in np.split(order, edges)[1:]:
+        stream, second, group = keys[:, own[0]].tolist()
+        layer_ids, row = np.unique(stored["layer_idx"][own], return_inverse=True)
+        cell = (stored["quantity"][own], row, stored["expert_idx"][own])
+        sums = np.zeros((len(Quantity), len(layer_ids), labels[stream].experts))
+        np.add.at(sums, cell, stored["value"][own])
+        is_reported = np.zeros(sums.shape, bool)
+        is_reported[cell] = True
+        yield _window(labels[stream], second, group, layer_ids, sums, is_reported[Quantity.GATE_WEIGHT])
+
+
+def _window(
+    labels: Labels,
+    second: int,
+    sequence: int,
+    layer_ids: NDArray[Any],
+    sums: NDArray[Any],
+    has_gate: NDArray[Any],
+) -> Window:
+    """`sums` is `[quantities, layers, experts]`."""
+    tokens, drops, calls = np.minimum(
+        sums[[Quantity.TOKENS, Quantity.DROPS, Quantity.CALLS]], MAX_COUNT
+    ).astype(np.uint64)
+    time_ns = np.minimum(sums[Quantity.TIME_NS], 2**63 // labels.experts).astype(np.uint64)
+    steps = calls.max(axis=1)  # as far as can be told: the busiest expert runs in each
+    return Window(
+        source=labels.source,
+        sequence=sequence,
+        start_ns=second * 10**9,
+        end_ns=second * 10**9,
+        top_k=labels.top_k,
+        buckets=(labels.bucket,),
+        layer_ids=layer_ids,
+        counts=tokens[None],
+        drops=drops[None] if drops.any() else None,
+        gate_sums=np.where(has_gate | (tokens == 0), sums[Quantity.GATE_WEIGHT], np.nan)[None].astype(
+            np.float32
+        ),
+        steps=steps,
+        timed_steps=steps,
+        time_ns=time_ns.sum(axis=1),
+        expert_time_ns=time_ns if time_ns.any() else None,
+    )
+
+
+def _chunks(ids: list[int]) -> list[list[int]]:
+    return [ids[first : first + IDS_PER_QUERY] for first in range(0, len(ids), IDS_PER_QUERY)]

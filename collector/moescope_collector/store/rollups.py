@@ -1,0 +1,129 @@
+"""Keeps the rollups equal to the raw data.
+
+Adding each window as it came would count a resent one twice. So every span that a window touches is computed
+again from the raw rows, which hold each window once. That is right however often it is done.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from moescope_collector import monitoring
+from moescope_collector.store.database import Database, explain
+from moescope_schema.sql import ROLLUP_SPANS_S
+
+logger = logging.getLogger("moescope")
+
+REST_S = 0.5
+CHECK_EVERY_S = 30
+SLOWEST_INSERT_S = 300  # rows may show this long after the time they are stamped with
+STARTS_PER_STATEMENT = 30  # bounds a statement's memory
+
+Span = tuple[str, int]  # a model, and a second in it
+
+
+class Rollups:
+    def __init__(self, database: Database, raw_days: int) -> None:
+        self._database = database
+        self._raw_days = raw_days
+        self._stale: set[Span] = set()
+        self._stale_lock = threading.Lock()
+        self._work_lock = threading.Lock()
+        self._check_due = 0.0
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="moescope-rollups", daemon=True)
+        self._thread.start()
+
+    def touch(self, spans: Iterable[Span]) -> None:
+        with self._stale_lock:
+            self._stale |= _aligned(spans, ROLLUP_SPANS_S[0])
+            monitoring.STALE_SPANS.set(len(self._stale))
+        self._wake.set()
+
+    def catch_up(self) -> None:
+        """Returns once the rollups hold all that this collector has acknowledged."""
+        with self._work_lock:
+            if not self._check_due:  # since the start
+                self._check()
+            with self._stale_lock:
+                spans, self._stale = self._stale, set()
+            try:
+                self._roll_up(spans, spans)
+            except BaseException:
+                self.touch(spans)
+                raise
+            monitoring.STALE_SPANS.set(len(self._stale))
+
+    def close(self) -> None:
+        """What is still stale is found by the next check, of this collector or another."""
+        self._closing.set()
+        self._wake.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        is_failing = False
+        while not self._closing.is_set():
+            started = time.monotonic()
+            self._wake.clear()
+            try:
+                self.catch_up()
+                with self._work_lock:
+                    if started >= self._check_due:
+                        self._check()
+                is_failing = False
+            except (ClickHouseError, OSError) as error:
+                monitoring.FAILURES.labels("rollup").inc()
+                if not is_failing and not self._closing.is_set():
+                    logger.error("Cannot update the rollups; they will catch up: %s", explain(error))
+                is_failing = True
+            # Resting in proportion leaves most of ClickHouse to the writes, however large the fleet.
+            self._closing.wait(max(REST_S, 3 * (time.monotonic() - started)))
+            if not self._closing.is_set():
+                self._wake.wait(self._check_due - time.monotonic())
+
+    def _check(self) -> None:
+        """Finds what a killed collector, or a replica that lagged, left undone."""
+        database = self._database
+        now_s, since = database.now_ns() // 10**9, database.state().get("rollups_checked", 0)
+        rows = database.rows("spans_written_since", since=since, raw_days=self._raw_days)
+        written = {(row["model"], row["start"]) for row in rows}
+        stale = {
+            (row["model"], row["start_s"])
+            for chunk in self._chunks(written, ROLLUP_SPANS_S[0])
+            for row in database.rows("stale_spans", **chunk)
+        }
+        self._roll_up(stale, written)
+        if written and not self._closing.is_set():
+            database.run("set_state", name="rollups_checked", value=now_s - SLOWEST_INSERT_S)
+        self._check_due = time.monotonic() + CHECK_EVERY_S
+
+    def _roll_up(self, from_windows: set[Span], from_spans: set[Span]) -> None:
+        if not from_spans:
+            return
+        with monitoring.ROLLUP_SECONDS.time():
+            for chunk in self._chunks(from_windows, ROLLUP_SPANS_S[0]):
+                self._database.run("roll_up_windows", **chunk)
+            for shorter, longer in pairwise(ROLLUP_SPANS_S):
+                for chunk in self._chunks(from_spans, longer):
+                    self._database.run("roll_up_spans", from_span_s=shorter, span_s=longer, **chunk)
+
+    def _chunks(self, spans: set[Span], span_s: int) -> Iterator[dict[str, Any]]:
+        """A statement's `models` and `starts`. It takes each model at each start, which does no harm."""
+        models: dict[int, list[str]] = {}
+        for model, start in _aligned(spans, span_s):
+            models.setdefault(start, []).append(model)
+        starts = sorted(models)
+        for first in range(0, len(starts), STARTS_PER_STATEMENT):
+            if self._closing.is_set():
+                return
+            chunk = starts[first : first + STARTS_PER_STATEMENT]
+            yield {"models": sorted({model for start in chunk for model in models[start]}), "starts": chunk}
+
+
+def _aligned(spans: Iterable[Span], span_s: int) -> set[Span]:
+    return {(model, second - second % span_s) for model, second in spans}

@@ -1,0 +1,98 @@
+"""Writes the windows of many requests at once: ClickHouse takes a large insert as easily as a small one."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from moescope_collector import monitoring
+from moescope_collector.store import rows
+from moescope_collector.store.database import Database, explain
+from moescope_collector.store.rollups import Span
+from moescope_schema.window import Window
+
+logger = logging.getLogger("moescope")
+
+BATCH_BYTES = 16 * 2**20  # enough to write without waiting for more
+MAX_QUEUED_BYTES = 128 * 2**20
+
+
+class NotStoredError(Exception):
+    """The request is good, and should be sent again."""
+
+
+class Writer:
+    def __init__(
+        self, database: Database, on_written: Callable[[list[Span]], None], interval_s: float
+    ) -> None:
+        self.problem: str | None = None  # why the last write failed
+        self._database = database
+        self._on_written = on_written
+        self._interval_s = interval_s
+        self._changed = threading.Condition()
+        self._queue: list[tuple[list[rows.Rows], Future[None]]] = []
+        self._queued_bytes = 0
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._run, name="moescope-writer", daemon=True)
+        self._thread.start()
+
+    def submit(self, windows: Sequence[Window], version: int = 0) -> Future[None]:
+        """The future ends once they are on disk. A window replaces an earlier one of a lower version."""
+        stored: Future[None] = Future()
+        stored.set_running_or_notify_cancel()  # a sender that gives up cannot take its rows out of a batch
+        parts = [part for window in windows for part in rows.of_window(window, version)]
+        with self._changed:
+            if self._is_closing or self._queued_bytes > MAX_QUEUED_BYTES:
+                raise NotStoredError(
+                    "the collector is stopping" if self._is_closing else "the collector is busy"
+                )
+            self._queue.append((parts, stored))
+            self._queued_bytes += sum(part.size for part in parts)
+            monitoring.QUEUED_BYTES.set(self._queued_bytes)
+            if len(self._queue) == 1 or self._queued_bytes >= BATCH_BYTES:
+                self._changed.notify()
+        return stored
+
+    def close(self) -> None:
+        """Writes what is queued first."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        due = 0.0
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue or self._is_closing)
+                self._changed.wait_for(
+                    lambda: self._queued_bytes >= BATCH_BYTES or self._is_closing, due - time.monotonic()
+                )
+                batch, self._queue, self._queued_bytes = self._queue, [], 0
+                monitoring.QUEUED_BYTES.set(0)
+            if not batch:
+                return
+            due = time.monotonic() + self._interval_s
+            is_stored = self._write([part for parts, _ in batch for part in parts])
+            for _, stored in batch:
+                if is_stored:
+                    stored.set_result(None)
+                else:
+                    stored.set_exception(NotStoredError("ClickHouse did not store the windows"))
+            del batch
+
+    def _write(self, parts: list[rows.Rows]) -> bool:
+        try:
+            with monitoring.WRITE_SECONDS.time():
+                for name, table in rows.to_tables(parts):
+                    self._database.insert(name, table)
+        except Exception as error:  # whatever it is, the senders must get their answer
+            monitoring.FAILURES.labels("write").inc()
+            if self.problem is None:
+                logger.error("Cannot store windows; their senders will retry: %s", explain(error))
+            self.problem = explain(error)
+        else:
+            self.problem = None
+        self._on_written(rows.spans(parts))  # even a write that failed may have reached the disk
+        return self.problem is None

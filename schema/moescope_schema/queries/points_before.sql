@@ -1,0 +1,7 @@
+-- The last reading of each of these cumulative counters in a range.
+SELECT series, argMax(value, timestamp) AS last_value
+FROM expert_points
+WHERE stream IN {streams:Array(UInt64)}
+    AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime({until:UInt32})
+    AND series IN {series:Array(UInt64)}
+GROUP BY series

@@ -1,0 +1,1 @@
+SELECT name, value FROM store_state FINAL

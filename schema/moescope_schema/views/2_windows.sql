@@ -1,0 +1,63 @@
+CREATE OR REPLACE VIEW moe_windows AS
+SELECT
+    model, timestamp, window_start, revision, replica, rank, ranks, gpu_id, role, mirror,
+    state, problem, lost_picks, experts, shared_experts, top_k
+FROM window_reports FINAL;
+
+CREATE OR REPLACE VIEW moe_layer_audit AS
+SELECT
+    model, timestamp, revision, replica, rank, ranks, gpu_id, role, mirror, top_k,
+    layer.layer_idx AS layer_idx,
+    layer.steps AS steps,
+    if(has_audit, layer.tokens, NULL) AS tokens,
+    if(has_audit, layer.padding_tokens, NULL) AS padding_tokens,
+    layer.picks AS picks,
+    layer.dropped_picks AS dropped_picks,
+    if(has_audit, layer.skipped_picks, NULL) AS skipped_picks,
+    if(mirror, 0, tokens * shared_experts) AS shared_picks,
+    if(has_audit, layer.invalid_ids, NULL) AS invalid_ids,
+    if(has_audit, layer.non_finite_gates, NULL) AS non_finite_gates,
+    if(has_audit, layer.repeated_ids, NULL) AS repeated_ids,
+    layer.capture_broken AS capture_broken,
+    layer.latency_us AS latency_us
+FROM window_reports FINAL
+ARRAY JOIN layers AS layer;
+
+CREATE OR REPLACE VIEW moe_layer_latency AS
+SELECT
+    model, revision, toStartOfMinute(timestamp) AS minute, replica, rank, gpu_id, layer_idx,
+    sum(audit.steps) AS steps,
+    sum(audit.tokens) AS tokens,
+    avgWeighted(audit.latency_us, toFloat64(audit.steps)) AS latency_us
+FROM moe_layer_audit AS audit
+GROUP BY model, revision, minute, replica, rank, gpu_id, layer_idx;
+
+CREATE OR REPLACE VIEW moe_router_stats AS
+SELECT
+    model, timestamp, revision, replica, rank, gpu_id,
+    layer.layer_idx AS layer_idx,
+    if(has_audit, layer.tokens, NULL) AS tokens,
+    layer.aux_loss AS aux_loss,
+    if(isNaN(arraySum(layer.router_probabilities)), [], layer.router_probabilities) AS probabilities,
+    if(isNaN(arraySum(layer.router_biases)), [], layer.router_biases) AS biases
+FROM window_reports FINAL
+ARRAY JOIN layers AS layer
+WHERE notEmpty(probabilities) OR notEmpty(biases);
+
+-- What to know before trusting a replica's counts. A resent window changes none of it, so FINAL is not needed.
+CREATE OR REPLACE VIEW moe_replica_health AS
+SELECT
+    model,
+    replica,
+    argMax(ranks, timestamp) AS ranks_expected,
+    uniqExact(rank) AS ranks_reporting,
+    toBool(ranks_reporting >= ranks_expected) AS is_complete,
+    arraySort(groupUniqArray(rank)) AS reporting,
+    max(reports.broken_layers) AS broken_layers,
+    max(reports.has_repeats) AS has_repeats,
+    argMaxIf(reports.problem, timestamp, reports.problem != '') AS problem,
+    max(reports.lost_picks) AS lost_picks,
+    max(timestamp) AS last_seen
+FROM window_reports AS reports
+WHERE timestamp >= {since:DateTime('UTC')} AND timestamp < {until:DateTime('UTC')} + 1
+GROUP BY model, replica;
