@@ -125,6 +125,7 @@ class Lifecycle:
     def _start_afresh(self) -> None:
         setup = self._setup
         self._thread = threading.local()  # not a subclass: torch.compile loses writes to those
+        self._thread.step = None  # or code compiled before the first step would compile again after it
         self._ledger = Ledger(setup.shape, setup.layer_ids, setup.top_k, setup.sample_rate, self._watch)
         self._outbox = Outbox(self._ledger.buckets)
         self._sender = Sender(self._endpoint, setup.window_s, self._outbox, self.fail)
