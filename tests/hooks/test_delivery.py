@@ -1,6 +1,7 @@
 """The sender over both protocols, against a collector that is away and a relay that fails."""
 
 import gc
+import threading
 import tracemalloc
 
 import pytest
@@ -11,6 +12,7 @@ from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
 from moescope_hooks import Recorder
+from moescope_hooks.counting.cpu import CpuCounter
 from relay import running_relay
 from support import Collector, free_port, wait_until
 
@@ -79,7 +81,7 @@ def test_closing_without_a_collector_is_bounded_and_says_so(name, messages, prot
     recorder = new_recorder(name, f"{protocol}://user:secret@127.0.0.1:{free_port()}", window_s=10)
     recorder.record(0, PICK)
     recorder.close(timeout_s=1)
-    wait_until(lambda: not recorder._sender._thread.is_alive())
+    wait_until(lambda: not recorder._sender._courier.is_alive())
     (message,) = messages()
     assert "Connection refused" in message
     assert "within 1 s of closing, so the last counts are lost: 1 picks" in message
@@ -88,7 +90,7 @@ def test_closing_without_a_collector_is_bounded_and_says_so(name, messages, prot
 
 @pytest.mark.parametrize("failure", [(503, b""), "hang"])
 def test_a_goodbye_gets_one_try_and_no_message(collector, name, messages, monkeypatch, failure):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1000")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "999")
     with running_relay(collector, "http") as relay:
         relay.script, relay.otherwise = ["pass"], failure
         recorder = new_recorder(name, relay.url, window_s=0.2)
@@ -109,6 +111,29 @@ def test_closing_reports_the_counts_behind_a_request_that_hangs(collector, name,
         recorder.close(timeout_s=0.1)
     (message,) = messages()
     assert "(no reply yet) within 0.1 s of closing, so the last counts are lost: 2 picks" in message
+
+
+def test_closing_neither_reads_the_device_itself_nor_waits_for_a_stuck_one(
+    collector, name, messages, monkeypatch
+):
+    readers, unstuck, read = set(), threading.Event(), CpuCounter.read
+
+    def stuck_read(*arguments, **options):
+        readers.add(threading.current_thread())
+        assert unstuck.wait(60)
+        return read(*arguments, **options)
+
+    with running_relay(collector, "http") as relay:
+        relay.otherwise = "hang"
+        recorder = new_recorder(name, relay.url)
+        recorder.record(0, PICK)
+        wait_until(lambda: relay.requests)
+        monkeypatch.setattr(CpuCounter, "read", stuck_read)
+        recorder.close(timeout_s=0.1)
+        unstuck.set()
+    wait_until(lambda: readers)
+    assert threading.current_thread() not in readers
+    assert "could not read the last counts within 0.1 s" in messages()[0]
 
 
 @pytest.mark.parametrize(
@@ -190,6 +215,21 @@ def test_refused_windows_are_counted_as_lost_and_block_no_other(collector, name,
         "moescope has lost 2 picks",  # each time the loss doubles
         "moescope has lost 3 picks",  # and at closing
     ]
+
+
+@pytest.mark.parametrize("is_the_cause", [False, True])
+def test_the_placement_of_a_rejected_window_is_sent_on_its_own(
+    collector, name, select, messages, is_the_cause
+):
+    with running_relay(collector, "http") as relay, new_recorder(name, relay.url) as recorder:
+        relay.script = [(413, b""), "pass", (413, b"") if is_the_cause else "pass"]
+        recorder.set_placement([[1, 0]], gpus=2)
+        recorder.record(0, PICK)
+        wait_until(messages)
+        recorder.record(0, PICK - 1)
+    assert collector.counts(name, 1, 2)[0, 0] == 1
+    assert select("physical_to_logical", "moe_placements") == ([] if is_the_cause else [([1, 0],)])
+    assert any("lost a change of placement" in message for message in messages()) == is_the_cause
 
 
 @both_protocols

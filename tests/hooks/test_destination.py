@@ -107,6 +107,22 @@ def test_a_senseless_timeout_is_reported_and_ignored(otlp, messages, value):
     assert len(messages()) == 1
 
 
+@pytest.mark.parametrize("value", ["5", "5000"])
+def test_a_timeout_may_be_in_seconds_or_milliseconds(otlp, value):
+    otlp(TIMEOUT=value)
+    assert for_windows(None).timeout_s == 5
+
+
+def test_a_key_in_the_query_is_sent_and_never_logged(collector, name, otlp, messages):
+    with running_relay(collector, "http") as relay:
+        relay.script = [(503, b"")] * 2
+        otlp(LOGS_ENDPOINT=f"{relay.url}/logs?key=secret")
+        with one_pick(name):
+            wait_until(messages)
+    assert relay.requests[0].path == "/logs?key=secret"
+    assert f"{relay.url}/logs (HTTP 503" in messages()[0]
+
+
 def test_a_disabled_sdk_stops_all_but_the_windows_for_our_own_address(
     collector, name, otlp, monkeypatch, messages
 ):

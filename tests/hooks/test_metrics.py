@@ -127,7 +127,7 @@ def test_a_broken_backend_holds_up_no_window(
     collector, backend, name, monkeypatch, messages, failure, warnings
 ):
     monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "20")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TIMEOUT", "1000")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TIMEOUT", "999")
     monkeypatch.setattr("moescope_hooks.delivery.metrics.CLOSE_WAIT_S", 0.1)
     backend.otherwise = failure
     with new_recorder(name, window_s=0.02) as recorder:

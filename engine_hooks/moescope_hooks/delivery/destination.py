@@ -36,6 +36,10 @@ class Destination:
     ca_file: str
     client_identity: tuple[str, str] | None  # the files of a certificate and its key
 
+    def __str__(self) -> str:
+        """Fit for a log: some vendors take their key in the query."""
+        return self.url.partition("?")[0]
+
 
 def for_windows(endpoint: str | None) -> Destination | None:
     """None if switched off. Raises ValueError for a bad setting.
@@ -120,11 +124,16 @@ def _destination(signal: Signal, url: str, token: str) -> Destination:
         redacted(url),
         _headers(signal, url, token),
         compression if compression in ("gzip", "deflate") else "",
-        # In seconds, as Python's own exporters in the same process read it.
-        positive_number(_option(signal, "TIMEOUT"), "the OTLP timeout", DEFAULT_TIMEOUT_S),
+        _timeout_s(signal),
         ca_file=_option(signal, "CERTIFICATE"),
         client_identity=(certificate, _option(signal, "CLIENT_KEY") or certificate) if certificate else None,
     )
+
+
+def _timeout_s(signal: Signal) -> float:
+    """Python's exporters read seconds, and the specification says milliseconds. The size tells which."""
+    timeout = positive_number(_option(signal, "TIMEOUT"), "the OTLP timeout", DEFAULT_TIMEOUT_S)
+    return timeout if timeout < 1000 else timeout / 1000
 
 
 def _headers(signal: Signal, url: str, token: str) -> dict[str, str]:

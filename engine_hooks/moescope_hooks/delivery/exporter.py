@@ -48,7 +48,7 @@ class WindowExporter:
     """Uses no global OpenTelemetry provider, so the application's own set-up is left alone."""
 
     def __init__(self, destination: Destination, resource: Resource) -> None:
-        self.url = destination.url
+        self.address = str(destination)
         self._transport = new_transport(destination)
         event = ReadableLogRecord(LogRecord(event_name=wire.EVENT_NAME, context=Context()), resource, SCOPE)
         self._envelope = encode_logs([event]).SerializeToString()  # all but the times and the body

@@ -38,7 +38,7 @@ class Metrics:
     def start(self) -> None:
         try:
             if destination := for_metrics():
-                arguments = (new_transport(destination), destination.url)
+                arguments = (new_transport(destination), str(destination))
                 thread = threading.Thread(
                     target=self._run, args=arguments, name="moescope-metrics", daemon=True
                 )
@@ -57,11 +57,15 @@ class Metrics:
     def count_loss(self, picks: int) -> None:
         self._summary.count_loss(picks)
 
-    def close(self) -> None:
-        """Gives the final values one short try."""
+    def share_of_closing(self, timeout_s: float) -> float:
+        """The seconds to keep for the final values, which say what the windows lost."""
+        return min(CLOSE_WAIT_S, timeout_s / 4) if self._thread else 0
+
+    def close(self, timeout_s: float) -> None:
+        """Gives the final values one try."""
         self._closing.set()
         if self._thread:
-            self._thread.join(CLOSE_WAIT_S)
+            self._thread.join(timeout_s)
 
     def _run(self, transport: Transport, url: str) -> None:
         try:

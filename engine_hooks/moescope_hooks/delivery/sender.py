@@ -1,4 +1,4 @@
-"""The background thread that delivers a recorder's windows."""
+"""The background threads that deliver a recorder's windows."""
 
 import logging
 import random
@@ -19,10 +19,9 @@ GOODBYE_S = 3.0  # the most that closing waits when no pick is at stake
 
 
 class Sender:
-    """Cuts a window only when the earlier ones are dealt with.
+    """One thread cuts windows and another sends them, so a silent server cannot hold up the last cut.
 
-    In an outage the totals keep growing on the device, and the next window covers the whole gap:
-    resolution is lost, tokens are not, and memory stays flat.
+    No caller ever cuts: that waits for the device, and changes the thread's CUDA device and capture mode.
     """
 
     def __init__(
@@ -32,11 +31,12 @@ class Sender:
         self._window_s = window_s
         self._outbox = outbox
         self._on_fault = on_fault
-        self._thread = threading.Thread(target=self._run, name="moescope-sender", daemon=True)
-        self._wake = threading.Event()
+        self._cutter = threading.Thread(target=self._cut_windows, name="moescope-cutter", daemon=True)
+        self._courier = threading.Thread(target=self._send_windows, name="moescope-sender", daemon=True)
+        self._finishing = threading.Event()  # wakes the cutter
+        self._news = threading.Event()  # wakes the courier
         self._starting = threading.Lock()
-        self._cutting = threading.Lock()
-        self._finishing = self._closing = self._out_of_time = self._has_cut_last = False
+        self._closing = self._out_of_time = self._has_cut_last = False
         destination = for_windows(endpoint)
         self._may_start = destination is not None
         if destination is None:
@@ -50,79 +50,79 @@ class Sender:
         with self._starting:
             if self._may_start:
                 self._may_start = False
-                self._thread.start()
                 self._metrics.start()
+                self._courier.start()
+                self._cutter.start()
 
     def finish_soon(self) -> None:
         """Delivers what is left and stops, without making the caller wait."""
-        self._finishing = True
-        self._wake.set()
+        self._finishing.set()
 
     def close(self, timeout_s: float) -> None:
         with self._starting:
             self._may_start = False
-            if self._closing or self._thread.ident is None:
+            if self._closing or self._cutter.ident is None:
                 return
             self._closing = True
-        deadline = time.monotonic() + timeout_s
+        metrics_s = self._metrics.share_of_closing(timeout_s)
+        deadline = time.monotonic() + timeout_s - metrics_s
+        if self._has_cut_last:  # after a fault, and the courier may be sitting out a long pause
+            self._news.set()
         self.finish_soon()
-        self._thread.join(min(timeout_s, GOODBYE_S))
-        # The thread may be stuck on a silent server, and only the last cut shows whether to wait for it.
-        if not self._cut(last=True, wait_s=max(0, deadline - time.monotonic())):
+        self._cutter.join(deadline - time.monotonic())
+        if not self._has_cut_last:
             logger.error("moescope could not read the last counts within %g s of closing.", timeout_s)
+        self._courier.join(min(GOODBYE_S, deadline - time.monotonic()))
         if self._backlog.picks:
-            self._thread.join(deadline - time.monotonic())
+            self._courier.join(deadline - time.monotonic())
         self._backlog.give_up(timeout_s)
         self._out_of_time = True
-        self._wake.set()
-        self._metrics.close()
+        self._news.set()
+        self._metrics.close(metrics_s)
 
-    def _run(self) -> None:
+    def _cut_windows(self) -> None:
+        due = time.monotonic() + self._window_s
+        while not self._finishing.wait(due - time.monotonic()):
+            due = time.monotonic() + self._window_s
+            if not self._backlog:  # in an outage the totals keep growing instead
+                self._cut(last=False)
+                self._news.set()
+        self._cut(last=True)
+        self._has_cut_last = True
+        self._news.set()
+
+    def _cut(self, *, last: bool) -> None:
         try:
-            self._deliver()
+            windows = self._outbox.cut(last=last)
+            self._backlog.add(windows)
+            self._metrics.add(windows)
+        except Exception as error:  # what was cut before is still delivered
+            self._fail(error)
+
+    def _send_windows(self) -> None:
+        try:
+            while not self._out_of_time:
+                was_last = self._has_cut_last
+                self._backlog.send()
+                if was_last and not self._backlog.picks:  # a mere goodbye gets one try
+                    return
+                if not self._closing:  # which gives its own verdict
+                    self._backlog.warn_of_outage()
+                self._news.wait(self._retry_s() if self._backlog else None)
+                self._news.clear()
         except Exception as error:
-            self._on_fault(error)
+            self._fail(error)
         finally:
             self._backlog.close()
-
-    def _deliver(self) -> None:
-        due = time.monotonic() + self._window_s
-        while not self._out_of_time:
-            if self._finishing:
-                self._cut(last=True)
-            elif not self._backlog and time.monotonic() >= due:
-                due = time.monotonic() + self._window_s
-                self._cut(last=False)
-            was_last = self._has_cut_last
-            self._backlog.send()
-            if was_last and not self._backlog.picks:  # a mere goodbye gets one try
-                return
-            if not self._closing:  # which gives its own verdict
-                self._backlog.warn_of_outage()
-            self._wake.wait(self._retry_s() if self._backlog else due - time.monotonic())
-            self._wake.clear()
 
     def _retry_s(self) -> float:
         failures = 1 if self._closing else min(self._backlog.failures, len(RETRY_S))
         # Spread out, or a whole fleet would come back to a restarted collector at once.
         return min(RETRY_S[failures - 1], self._window_s) * random.SystemRandom().uniform(0.7, 1)
 
-    def _cut(self, *, last: bool, wait_s: float = -1) -> bool:
-        """False if another thread's cut, which waits for the device, took longer than `wait_s`."""
-        if not self._cutting.acquire(timeout=wait_s):
-            return self._has_cut_last
-        try:
-            if not self._has_cut_last:
-                windows = self._outbox.cut(last=last)
-                self._backlog.add(windows)
-                self._metrics.add(windows)
-        except Exception as error:  # what was cut before is still delivered
-            self._on_fault(error)
-            self.finish_soon()
-        finally:
-            self._has_cut_last |= last
-            self._cutting.release()
-        return True
+    def _fail(self, error: Exception) -> None:
+        self._on_fault(error)
+        self.finish_soon()
 
     def _count_loss(self, picks: int) -> None:
         self._outbox.count_loss(picks)
