@@ -1,8 +1,11 @@
 """Under torch.compile the hooks neither break the model nor miss a token."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import transformers
+from torch._dynamo.testing import CompileCounter
 
 from models import CACHE, EXPERTS, TOP_K, RouterLog, padded_batch, tiny_model, tokens_by
 from moescope_hooks import Recorder, instrument
@@ -84,15 +87,23 @@ def test_compiled_passes_have_a_phase_and_labels(compiler, model, collector, nam
     }
 
 
-def test_layers_compiled_one_by_one_still_share_their_code(collector, name):
-    torch.compiler.reset()
-    model = tiny_model()
-    model.set_experts_implementation("batched_mm")
-    for layer in model.model.layers:
-        layer.compile(backend="eager", fullgraph=True)
-    with torch._dynamo.config.patch(recompile_limit=2), instrument(model, model=name, endpoint=collector.url):
-        model(**padded_batch(), use_cache=False)
-    assert collector.counts(name, 3, EXPERTS).sum(axis=1).tolist() == [15 * TOP_K] * 3
+@pytest.mark.parametrize("by_layer", [False, True])
+def test_hooks_add_no_compilation(by_layer, collector, name, messages):
+    def graphs_compiled(hooks):
+        torch.compiler.reset()
+        model, backend = tiny_model(), CompileCounter()
+        model.set_experts_implementation("batched_mm")
+        for part in model.model.layers if by_layer else [model]:
+            part.compile(backend=backend, fullgraph=True)
+        with hooks(model):
+            for longest in (7, 7, 9):
+                model(**padded_batch(lengths=(longest, 3)), use_cache=False)
+        return backend.frame_count
+
+    hooked = graphs_compiled(lambda model: instrument(model, model=name, endpoint=collector.url))
+    assert hooked == graphs_compiled(nullcontext)
+    assert collector.counts(name, 3, EXPERTS).sum(axis=1).tolist() == [32 * TOP_K] * 3
+    assert not messages()
 
 
 def test_llama4_compiles_whole(collector, name):

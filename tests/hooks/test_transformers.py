@@ -12,6 +12,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers.distributed.tensor_parallel import ALL_PARALLEL_STYLES
 
 from models import (
+    CACHE,
     EXPERTS,
     FAMILIES,
     LAYERS,
@@ -115,6 +116,40 @@ def test_every_way_to_call_the_model_leaves_padding_out(call, hooked, stored):
     np.testing.assert_array_equal(stored(), log.tally(mask.bool())[0])
 
 
+@pytest.mark.parametrize("family", ["mixtral", "gpt_oss", "qwen3_next"])
+@pytest.mark.parametrize("spare", [0, 8])
+def test_a_static_cache_whose_mask_may_cover_its_empty_places(family, spare, hooked, stored):
+    model, (ids, mask) = tiny_model(family), padded_batch().values()
+    cache = {CACHE: transformers.StaticCache(config=model.config, max_cache_len=16)}
+    longer_mask = torch.cat([mask, torch.tensor([[1], [0], [1]])], dim=1)
+    with hooked(model), RouterLog(model).listening() as log, torch.no_grad():
+        model(ids, torch.nn.functional.pad(mask, (0, spare)), **cache)
+        model(ids[:, -1:], torch.nn.functional.pad(longer_mask, (0, spare)), **cache)
+    np.testing.assert_array_equal(stored(), log.tally(longer_mask.bool())[0])
+
+
+def test_a_preparation_that_is_replaced_after_hooking_is_followed(hooked, stored):
+    """PEFT's prompt tuning does this for each call."""
+    model, batch = tiny_model(), padded_batch()
+    end = [model.generate(**batch, **GREEDY)[0, -5].item()]
+    prepare = model.prepare_inputs_for_generation
+    with hooked(model):
+        model.prepare_inputs_for_generation = prepare
+        _, expected = generate_and_tally(model, batch, eos_token_id=end)
+    np.testing.assert_array_equal(stored(), expected)
+    assert vars(model)["prepare_inputs_for_generation"] is prepare
+
+
+def test_a_model_that_drafts_with_its_first_layer(hooked, stored, messages):
+    model = tiny_model("mixtral")
+    with hooked(model), RouterLog(model).listening() as log:
+        model.generate(**padded_batch(lengths=(6,)), **GREEDY, assistant_early_exit=1)
+    routed = [sum(len(ids) for ids, _ in calls) * TOP_K for calls in log.choices.values()]
+    assert stored().sum(axis=1).tolist() == routed
+    assert routed[0] > routed[1]
+    assert not any("moescope" in message for message in messages())
+
+
 def test_a_finished_generation_leaves_later_passes_alone(hooked, stored):
     model, batch = tiny_model(), padded_batch()
     with hooked(model):
@@ -151,8 +186,9 @@ def test_a_recomputed_forward_is_counted_once(hooked, stored):
     assert stored().sum(axis=1).tolist() == [15 * TOP_K] * LAYERS
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model, torch.compile], ids=["bare", "wrapped"])
 @pytest.mark.parametrize("family", ["granitemoe", "llama4_text"])
-def test_on_off_and_on_again(family, hooked, stored):
+def test_on_off_and_on_again(family, wrap, hooked, stored):
     def state():
         return [
             (type(each), set(vars(each)), len(each._forward_hooks), len(each._forward_pre_hooks))
@@ -160,9 +196,10 @@ def test_on_off_and_on_again(family, hooked, stored):
         ]
 
     model, batch = tiny_model(family), padded_batch()
+    wrapped = wrap(model)  # a wrapper passes attributes on to the model
     before = state()
     for _ in range(2):
-        with hooked(model):
+        with hooked(wrapped):
             model(**batch)
             with pytest.raises(ValueError, match="already instrumented"):
                 hooked(model)

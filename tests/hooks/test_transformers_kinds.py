@@ -160,6 +160,18 @@ def test_experts_that_are_modules_are_timed_one_by_one(hooked, collector, name):
     assert all(row["latency_is_measured"] and row["latency_us"] > 0 for row in rows)
 
 
+def test_nllb_moe_has_no_times_per_expert_while_it_runs_the_wrong_modules(hooked, collector, name):
+    model, ran = encoder_decoder("nllb-moe"), set()
+    for key, expert in model.model.encoder.layers[1].ffn.experts.items():
+        expert.register_forward_hook(lambda *_, key=key: ran.add(key))
+    with hooked(model):
+        model.model.encoder(**padded_batch())
+    rows = [row for row in collector.trace(name) if row["layer_idx"] == 1 and row["token_count"]]
+    assert len(rows) > 2
+    assert ran == {"expert_0", "expert_1"}  # once transformers mends this, time its experts as Switch's
+    assert all(row["latency_us"] > 0 and not row["latency_is_measured"] for row in rows)
+
+
 @pytest.mark.filterwarnings("ignore:.*gradient_checkpointing_enable:FutureWarning")
 @pytest.mark.parametrize("family", ["llama4_text", *ENCODER_DECODERS])
 def test_reading_the_routing_leaves_checkpointed_gradients_alone(family, hooked, collector, name):

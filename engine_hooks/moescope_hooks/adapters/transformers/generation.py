@@ -47,21 +47,33 @@ class GenerationWatcher:
         self._thread = threading.local()
 
     def watch(self, model: nn.Module, patches: Patches) -> None:
-        if hasattr(model, "_get_stopping_criteria"):
-            prefix = "decoder_" if getattr(model.config, "is_encoder_decoder", False) else ""
-            patches.listen(model, "_get_stopping_criteria", self._started)
-            patches.listen(model, "prepare_inputs_for_generation", functools.partial(self._prepared, prefix))
-            patches.listen(model, "_update_model_kwargs_for_generation", self._yielded)
+        # Of the class, since the wrappers of PEFT and torch.compile pass on the model's attributes.
+        if not hasattr(type(model), "_get_stopping_criteria"):
+            return
+        prefix = "decoder_" if getattr(model.config, "is_encoder_decoder", False) else ""
+        prepared = functools.partial(self._prepared, prefix)
+        listen_to_preparing = functools.partial(
+            patches.listen, model, "prepare_inputs_for_generation", prepared
+        )
+
+        def started(criteria: Any, _: dict[str, Any]) -> Any:
+            listen_to_preparing()  # again, since PEFT's prompt tuning replaces that method for each call
+            return self._started(criteria)
+
+        listen_to_preparing()
+        patches.listen(model, "_get_stopping_criteria", started)
+        patches.listen(model, "_update_model_kwargs_for_generation", self._yielded)
 
     def take_next_pass(self) -> NextPass | None:
         next_pass: NextPass | None = getattr(self._thread, "next_pass", None)
-        self._thread.next_pass = None
+        if next_pass is not None:  # a needless write would make compiled code compile again
+            self._thread.next_pass = None
         return next_pass
 
     def _under_way(self) -> list[Generation]:
         return [each for ref in getattr(self._thread, "generations", ()) if (each := ref())]
 
-    def _started(self, criteria: Any, _: dict[str, Any]) -> Any:
+    def _started(self, criteria: Any) -> Any:
         criteria_list: type = type(criteria)
         watched = _reporting(criteria_list)(criteria)
         # Without an end token, rows that stop go on with real tokens.

@@ -8,9 +8,11 @@ import torch
 from moescope_hooks.adapters.transformers.generation import NextPass
 
 
-def find_padding(mask: Any, tokens: torch.Tensor, next_pass: NextPass | None) -> torch.Tensor | None:
+def find_padding(
+    inputs: Mapping[str, Any], tokens: torch.Tensor, next_pass: NextPass | None
+) -> torch.Tensor | None:
     """Bool `[batch, sequence]`: what the mask hides, and the filler that `generate()` feeds finished rows."""
-    finished = None
+    mask, finished = inputs.get("attention_mask"), None
     if next_pass is not None:
         finished = next_pass.finished
         if not (isinstance(mask, torch.Tensor) and mask.ndim == 2):
@@ -19,7 +21,9 @@ def find_padding(mask: Any, tokens: torch.Tensor, next_pass: NextPass | None) ->
         mask = next((each for each in mask.values() if each is not None), None)
 
     batch, length = tokens.shape[:2]
-    padding = None if mask is None else _hidden_by(mask, length).expand(batch, length)
+    cache = None if next_pass and next_pass.phase else _cache_of(inputs)  # generate() sizes its own mask
+    static_cache = cache if getattr(cache, "is_compileable", False) else None
+    padding = None if mask is None else _hidden_by(mask, length, static_cache).expand(batch, length)
     # Beam search judges candidates, not rows. Assisted decoding judges its one row's draft tokens.
     if finished is not None and len(finished) == batch and (batch > 1 or length == 1):
         filler = finished.to(tokens.device)[:, None].expand(batch, length)
@@ -29,8 +33,12 @@ def find_padding(mask: Any, tokens: torch.Tensor, next_pass: NextPass | None) ->
 
 def find_phase(inputs: Mapping[str, Any], tokens: torch.Tensor) -> str:
     """Outside `generate()`, a pass decodes if it adds one token a row to a cache that holds some."""
-    cache = inputs.get("past_key_values") if inputs.get("cache") is None else inputs["cache"]
+    cache = _cache_of(inputs)
     return "decode" if cache is not None and tokens.shape[1] == 1 and _holds_tokens(cache) else "prefill"
+
+
+def _cache_of(inputs: Mapping[str, Any]) -> Any:
+    return inputs.get("past_key_values") if inputs.get("cache") is None else inputs["cache"]
 
 
 def _holds_tokens(cache: Any) -> bool:
@@ -41,10 +49,15 @@ def _holds_tokens(cache: Any) -> bool:
     return any(any(each.values()) for each in flags) if any(flags) else True
 
 
-def _hidden_by(mask: Any, length: int) -> torch.Tensor:
+def _hidden_by(mask: Any, length: int, static_cache: Any) -> torch.Tensor:
     """Bool `[batch, length]`: the step's own tokens that the mask hides."""
     if not isinstance(mask, torch.Tensor) or mask.ndim not in (2, 4):
         raise TypeError(f"cannot tell the padding from an attention mask of type {type(mask).__name__}")
+    if mask.ndim == 2 and static_cache is not None:  # it may also cover the places that are still empty
+        past = static_cache.get_seq_length()
+        past = past.to(mask.device) if isinstance(past, torch.Tensor) else past
+        places = past + torch.arange(length, device=mask.device)
+        return mask[:, places.clamp(max=mask.shape[1] - 1)] == 0
     if mask.ndim == 2:  # [batch, past + sequence]
         return mask[:, -length:] == 0
     # [batch, heads, sequence, keys], boolean or additive

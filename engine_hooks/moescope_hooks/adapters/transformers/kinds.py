@@ -68,8 +68,9 @@ def switch(block: Any) -> MoeLayer | None:
         ids = logits.take().softmax(dim=1).to(hidden_states.dtype).argmax(dim=1, keepdim=True)
         return ids, gates, one_hot.sum(dim=2) == 0
 
-    probes = [logits.probe, Probe(block.experts, read, timed=True), *_each_timed(block.experts)]
-    return MoeLayer(block.experts.num_experts, probes)
+    experts = block.experts
+    each_timed = [Probe(experts[f"expert_{e}"], timed=True, expert=e) for e in range(experts.num_experts)]
+    return MoeLayer(experts.num_experts, [logits.probe, Probe(experts, read, timed=True), *each_timed])
 
 
 def nllb_moe(block: Any) -> MoeLayer | None:
@@ -96,8 +97,8 @@ def nllb_moe(block: Any) -> MoeLayer | None:
         return ids.masked_fill(lost & ~dropped, -1), torch.stack([w.detach() for w in weights], 1), dropped
 
     weighing = Probe(router, read, method="normalize_router_probabilities")
-    probes = [logits.probe, weighing, Probe(block.experts, timed=True), *_each_timed(block.experts)]
-    return MoeLayer(block.num_experts, probes)
+    # No expert is timed on its own: transformers gives every pick to the modules of experts 0 and 1.
+    return MoeLayer(block.num_experts, [logits.probe, weighing, Probe(block.experts, timed=True)])
 
 
 def fused_gpt_oss(block: Any) -> MoeLayer | None:
@@ -151,7 +152,3 @@ class _Logits:
         logits: torch.Tensor = self._thread.logits
         self._thread.logits = None
         return logits
-
-
-def _each_timed(experts: Any) -> list[Probe]:
-    return [Probe(experts[f"expert_{e}"], timed=True, expert=e) for e in range(experts.num_experts)]

@@ -34,9 +34,10 @@ class Passes:
         self._recorder = recorder
         self._labels = labels
         self._generation = generation
-        self._ran_on_cpu = False
+        self._ran_on_cpu = self._has_compiled_layers = False
+        self._depth = _depth_of(stack.module)
         # Of the pass under way. `picks`: a (layer, Picks) for each that has run eagerly, or None between
-        # passes. `is_timed`. `has_compiled_layers`.
+        # passes. `is_timed`.
         self._thread = threading.local()
 
     def attach(self, patches: Patches) -> None:
@@ -53,7 +54,7 @@ class Passes:
         generation_phase = next_pass.phase if next_pass else ""
         padding, phase = None, "prefill"
         if (tokens := tokens_of(inputs)) is not None:
-            padding = find_padding(inputs.get("attention_mask"), tokens, next_pass)
+            padding = find_padding(inputs, tokens, next_pass)
             phase = generation_phase or find_phase(inputs, tokens)
             if not is_dynamo_compiling():
                 self._labels.describe(tokens, phase)
@@ -62,7 +63,7 @@ class Passes:
                 padding = self._labels.describe_when_run(padding, phase)
         self._recorder.begin_step(padding, phase)
         self._thread.is_timed = not is_dynamo_compiling() and self._should_time()
-        self._thread.picks, self._thread.has_compiled_layers = [], is_dynamo_compiling()
+        self._thread.picks = []
 
     def _should_time(self) -> bool:
         is_sampled = not self._ran_on_cpu or _sampler.random() < CPU_TIMED_SHARE
@@ -74,6 +75,13 @@ class Passes:
         read, timed, expert = probe.read, probe.timed, probe.expert
         # Layers that are compiled one by one share their code, unless a constant sets them apart.
         traced_layer = getattr(sym_node, "DynamicInt", int)(layer)
+
+        def note_compiling() -> bool:
+            self._has_compiled_layers = True
+            return True
+
+        # It runs while tracing. A flag that compiled code read would have each layer compiled twice.
+        note_compiling = torch.compiler.assume_constant_result(note_compiling)
 
         def wrapper(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
             if (picks := getattr(thread, "picks", None)) is None:  # gradient checkpointing runs layers again
@@ -89,8 +97,7 @@ class Passes:
                 if read is not None and (found := read(args, kwargs, output)) is not None:
                     if is_compiled:  # such code reuses its buffers
                         recorder.record(traced_layer, *found)
-                        if not thread.has_compiled_layers:  # a compiled checkpoint forbids any write
-                            thread.has_compiled_layers = True
+                        note_compiling()
                     else:
                         picks.append((layer, found))
             except Exception as error:
@@ -106,8 +113,17 @@ class Passes:
         for layer, found in picks:
             self._recorder.record(layer, *found)
         self._recorder.end_step(completed=output is not None)
-        if output is not None and not is_dynamo_compiling() and not self._thread.has_compiled_layers:
+        if output is not None and not is_dynamo_compiling():
             self._ran_on_cpu = bool(picks) and picks[0][1][0].is_cpu
-            if len(picks) < len(self._stack.layers) and not self._stack.module.training:  # no layerdrop
+            if len(picks) < len(self._stack.layers) and self._should_see_every_layer():
                 unseen = sorted(self._stack.layers.keys() - {layer for layer, _ in picks})
                 self._recorder.warn(f"layers {unseen} are not counted: their experts were never called")
+
+    def _should_see_every_layer(self) -> bool:
+        """Training may drop layers, and a model that drafts for itself lowers its depth for a while."""
+        module = self._stack.module
+        return not (self._has_compiled_layers or module.training or _depth_of(module) != self._depth)
+
+
+def _depth_of(stack: nn.Module) -> int | None:
+    return getattr(getattr(stack, "config", None), "num_hidden_layers", None)

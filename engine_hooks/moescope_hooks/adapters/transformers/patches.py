@@ -1,6 +1,7 @@
 """Changes to a model that can be undone, and that a copy of the model does not inherit."""
 
 import functools
+import operator
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -18,6 +19,7 @@ class Patches:
     def __init__(self, on_fault: Callable[[Exception], None]) -> None:
         self._on_fault = on_fault
         self._undo = ExitStack()
+        self._listeners: dict[tuple[nn.Module, str], _Method] = {}
 
     def wrap(self, module: nn.Module, method: str, wrapper: Wrapper) -> None:
         """For calls made in every layer, where torch's hooks alone would use most of our time budget.
@@ -52,15 +54,19 @@ class Patches:
         self._undo.enter_context(module.register_forward_hook(post, always_call=True))
 
     def listen(self, model: nn.Module, method: str, listener: Listener) -> None:
-        """`listener` gets the method's result and keyword arguments, and returns the result to use."""
-        if method in vars(model):
-            self._undo.callback(setattr, model, method, getattr(model, method))
-        else:
-            self._undo.callback(vars(model).pop, method, None)
-        setattr(model, method, _Method(model, method, listener, self._on_fault))
+        """`listener` gets the method's result and keyword arguments, and returns the result to use.
+
+        A second call does nothing, unless someone has replaced the method since the first.
+        """
+        ours = self._listeners.get((model, method))
+        if ours is None or vars(model).get(method) is not ours:
+            ours = _Method(model, method, listener, self._on_fault)
+            vars(model)[method] = self._listeners[model, method] = ours
 
     def undo(self) -> None:
         self._undo.close()
+        while self._listeners:
+            self._listeners.popitem()[1].remove()
 
 
 @functools.cache
@@ -100,7 +106,8 @@ class _Method:
     ) -> None:
         self._original = getattr(model, name)
         functools.update_wrapper(self, self._original, updated=())  # generate() inspects the signature
-        self._place = (model, name)
+        self._place = (vars(model), name)
+        self._replaces_an_override = name in vars(model)
         self._listener = listener
         self._on_fault = on_fault
 
@@ -112,5 +119,12 @@ class _Method:
             self._on_fault(error)
             return result
 
+    def remove(self) -> None:
+        attributes, name = self._place
+        if attributes.get(name) is self:
+            del attributes[name]
+            if self._replaces_an_override:
+                attributes[name] = self._original
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, self._place  # a copy of the model gets its own method
+        return operator.getitem, ([self._original], 0)  # a copy of the model gets a copy of the original
