@@ -48,6 +48,7 @@ class StandInGpu:
         }
         for name, replacement in replacements.items():
             monkeypatch.setattr(torch.cuda, name, replacement)
+        monkeypatch.setattr("moescope_hooks.recorder.dispatch_modes", lambda: 0)  # a capture here is one
         monkeypatch.setattr(ledger, "_new_counter", cuda.CudaCounter)
         monkeypatch.setattr(cuda, "_pinned", torch.clone)
         monkeypatch.setattr(cuda, "_allow_waiting_during_captures", lambda: None)

@@ -4,6 +4,7 @@ import atexit
 import functools
 import itertools
 import logging
+import multiprocessing.util
 import os
 import threading
 import time
@@ -15,7 +16,9 @@ import numpy as np
 import torch
 
 from moescope_hooks.counting.counter import Counter
-from moescope_hooks.counting.ledger import CPU, Ledger
+from moescope_hooks.counting.cpu import CpuCounter
+from moescope_hooks.counting.ledger import Ledger
+from moescope_hooks.counting.totals import CPU
 from moescope_hooks.delivery.outbox import Outbox
 from moescope_hooks.delivery.sender import Sender
 from moescope_hooks.delivery.stream import Stream
@@ -91,6 +94,7 @@ class Lifecycle:
             self._announced = placement
             if not self._outbox.add_placement(placement):
                 self.warn("some changes of placement were forgotten while the collector was away")
+            self._start_sending()
 
     def close(self, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
         """Stops recording and delivers what is left, waiting at most `timeout_s`. It also runs at exit."""
@@ -127,20 +131,27 @@ class Lifecycle:
         self._thread = threading.local()  # not a subclass: torch.compile loses writes to those
         self._thread.step = None  # or code compiled before the first step would compile again after it
         self._ledger = Ledger(setup.shape, setup.layer_ids, setup.top_k, setup.sample_rate, self._watch)
-        self._outbox = Outbox(self._ledger.buckets)
+        self._outbox = Outbox(
+            self._ledger.buckets, Stream(self._ledger, CpuCounter(setup.shape), setup.new_source(CPU))
+        )
         self._sender = Sender(self._endpoint, setup.window_s, self._outbox, self.fail)
         if self._placement:
             self._place(self._placement)
 
     def _watch(self, counter: Counter) -> None:
         self._outbox.add_stream(Stream(self._ledger, counter, self._setup.new_source(counter.device)))
+        self._start_sending()
+
+    def _start_sending(self) -> None:
         self._sender.start()
+        _close_when_child_exits(os.getpid())
 
     def _report(self, problem: str, *, is_fault: bool) -> None:
         self._outbox.report(problem, is_fault=is_fault)
-        if not self._ledger.counters:  # nothing has been counted, so there is no stream to say it in
-            with suppress(RuntimeError):  # no thread can be started
-                self._ledger.counter_on(CPU)
+        with suppress(RuntimeError):  # no thread can be started, or the GPU has failed
+            self._start_sending()
+            for counter in self._ledger.counters.values():
+                counter.fence()
 
     def _place(self, placement: Placement) -> None:
         self._placement = placement
@@ -152,6 +163,13 @@ class Lifecycle:
 def _close_all() -> None:
     for recorder in list(open_recorders.values()):
         recorder.close()
+
+
+@functools.cache
+def _close_when_child_exits(_process: int) -> None:
+    """A child of `multiprocessing` skips atexit. It starts by clearing these too, so this comes late."""
+    if multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
 
 
 def _restart_in_child() -> None:

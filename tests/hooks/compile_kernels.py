@@ -7,7 +7,6 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from moescope_hooks.counting import kernels
-from moescope_hooks.counting.clock import Timing
 from moescope_hooks.counting.run import Picks, Run, Tokens
 from moescope_hooks.counting.totals import Shape
 
@@ -35,11 +34,13 @@ def fold(shape, picks, *, padded=True, is_map=False, start=0):
     """`start` is every number that may change from step to step."""
     picks = Picks(*(None if each is None else each[start:] for each in picks))
     run = Run.like(picks, start, is_map, start)
-    run.ids, run.gates, run.dropped = ([] if each is None else [each] * shape.layers for each in picks)
+    run.ids, run.gates, run.dropped = (
+        [] if each is None else [each] * (shape.layers - start) for each in picks
+    )
     padding = torch.zeros(20_000, dtype=torch.bool)[start:] if padded else None
     sums = shape.split(torch.zeros(shape.size(1), dtype=torch.int64))
-    words, timing = torch.zeros(4, dtype=torch.int32), Timing(torch.zeros(2, dtype=torch.int64), start)
-    kernels.fold(shape, sums, words, run, Tokens(padding, words, start), timing)
+    words, stamps = torch.zeros(4, dtype=torch.int32), torch.zeros(2, dtype=torch.int64)
+    kernels.fold(shape, sums, words, run, Tokens(padding, words, start), stamps, start)
     assert compiled[-1].asm["cubin"]
     return compiled[-1]
 

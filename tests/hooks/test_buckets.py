@@ -29,15 +29,18 @@ def test_a_mixed_batch_is_split_by_phase_tenant_and_request(new_recorder, select
             recorder.record(0, torch.tensor([[0], [1], [1], [1], [2], [2], [3], [3]], device=device))
         with recorder.step(phase="decode"):
             recorder.record(0, ones(7, device))
+        with recorder.step(phase="decode", requests=[Request(4, tenant="zeta")]):
+            recorder.record(0, ones(4, device))
         recorder.record(0, ones(9, device))
     assert select("expert_idx, " + LABELS) == [
         (0, "decode", "acme", "a", 1),
         (1, "", "", "", 9),
         (1, "decode", "", "", 7),
+        (1, "decode", "zeta", "", 4),
         (1, "prefill", "acme", "", 2),
         (2, "prefill", "", "c", 2),
     ]
-    assert select("sum(tokens), sum(padding_tokens)", "moe_layer_audit") == [(21, 3)]
+    assert select("sum(tokens), sum(padding_tokens)", "moe_layer_audit") == [(25, 3)]
 
 
 def test_one_request_in_a_hundred_is_sampled_and_every_rank_agrees(new_recorder, select):
@@ -116,6 +119,26 @@ def test_compiled_layers_take_the_requests_of_the_step_around_them(new_recorder,
         with recorder.step(phase="prefill"):
             layer(torch.rand(3, 4))
     assert select(LABELS) == [("decode", "acme", "", 2), ("decode", "zeta", "", 2), ("prefill", "", "", 3)]
+
+
+def test_phases_and_mistakes_do_not_reach_the_compiler(new_recorder, select):
+    graphs = []
+
+    @torch.compile(fullgraph=True, backend=lambda graph, _: (graphs.append(graph), graph)[1])
+    def layer(scores):
+        recorder.record_map(0, scores)
+        return scores + 1
+
+    with new_recorder() as recorder:
+        for phase in ("", "prefill", "decode"):
+            with recorder.step(phase=phase):
+                layer(torch.eye(4))
+        assert len(graphs) == 1
+        layer(torch.eye(3))
+        with recorder.step(phase=None):
+            layer(torch.eye(4))
+    assert "routing_map must be [tokens, 4]" in str(recorder.fault)
+    assert select("phase, sum(token_count)") == [("", 4), ("decode", 4), ("prefill", 4)]
 
 
 requests = st.builds(

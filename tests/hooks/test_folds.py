@@ -71,9 +71,12 @@ def by_triton(case):
 
     flat = moved(torch.from_numpy(case.new_totals()))
     tokens = Tokens(moved(case.padding), moved(case.description()), case.bucket)
-    stamps, weight, _ = case.timing or Timing(torch.ones((case.shape.layers, 2), dtype=torch.int64), 0)
-    timing = Timing(moved(stamps), weight)
-    kernels.fold(case.shape, case.shape.split(flat), moved(case.slots()), case.run(moved), tokens, timing)
+    stamps = moved(
+        case.timing.stamps if case.timing else torch.zeros((case.shape.layers, 2), dtype=torch.int64)
+    )
+    kernels.fold(
+        case.shape, case.shape.split(flat), moved(case.slots()), case.run(moved), tokens, stamps, layout.EAGER
+    )
     return case.shape.split(flat.cpu().numpy())
 
 
@@ -90,7 +93,7 @@ def plain_loop(case):
     for layer in range(layers):
         row = case.first_row + layer
         stats = totals.stats[row]
-        stats[layout.STEPS] += bool(real)
+        stats[layout.EAGER + layout.STEPS] += bool(real)
         stats[layout.UNGATED_STEPS] += bool(real) and case.gates is None
         for token in real:
             picks = [each[layer, token].tolist() for each in (case.ids, gates, dropped)]
@@ -180,7 +183,7 @@ def test_a_step_counts_when_only_its_last_token_is_real(fold):
     case = Case(
         Shape(1, 4, 6), torch.zeros((1, 1500, 1), dtype=torch.int64), padding=torch.arange(1500) < 1499
     )
-    assert fold(case).stats[0, [layout.STEPS, layout.TOKENS]].tolist() == [1, 1]
+    assert fold(case).stats[0, [layout.EAGER + layout.STEPS, layout.TOKENS]].tolist() == [1, 1]
 
 
 @both_folds
@@ -199,11 +202,9 @@ def test_counts_stay_exact_when_huge(fold):
 @both_folds
 def test_only_layers_with_both_stamps_are_timed(fold):
     stamps = torch.tensor([[1, 9], [2**60, 2**60 + 70], [0, 0], [5, 0], [0, 5]])
-    case = Case(
-        Shape(5, 2, 6), torch.zeros((4, 1, 1), dtype=torch.int64), first_row=1, timing=Timing(stamps, 3)
-    )
-    columns = [layout.TIMED_STEPS, layout.TIME_WEIGHT, layout.TIME_NS]
-    assert fold(case).stats[:, columns].tolist() == [[0, 0, 0], [1, 3, 210], [0, 0, 0], [0, 0, 0], [0, 0, 0]]
+    case = Case(Shape(5, 2, 6), torch.zeros((4, 1, 1), dtype=torch.int64), first_row=1, timing=Timing(stamps))
+    columns = [layout.EAGER + layout.TIMED_STEPS, layout.EAGER + layout.TIME_NS]
+    assert fold(case).stats[:, columns].tolist() == [[0, 0], [1, 70], [0, 0], [0, 0], [0, 0]]
     assert not fold(replace(case, padding=torch.tensor([True]))).stats[:, columns].any()
 
 

@@ -3,6 +3,7 @@
 import gc
 import time
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -150,6 +151,52 @@ def test_a_padding_mask_that_is_refilled_between_replays(new_recorder, gpu, sele
     recorder.close()
     assert select(PICKS) == as_rows(expected)
     assert select("count()", "moe_router_stats") == [(LAYERS,)]
+
+
+def test_a_replay_takes_the_phase_of_the_step_around_it(new_recorder, gpu, select):
+    ids = torch.zeros((4, 1), dtype=torch.int64, device=gpu.device)
+    with new_recorder(device=gpu.device) as recorder:
+        with recorder.step(requests=[]):
+            recorder.record(0, ids)
+        with gpu.capture() as replay, recorder.step():
+            recorder.record(0, ids)
+        with recorder.step(phase="decode"):
+            replay()
+        replay()
+    assert select("phase, sum(token_count)") == [("", 4), ("decode", 4)]
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_a_capture_that_starts_inside_a_step_is_a_fault_and_still_succeeds(
+    new_recorder, gpu, select, is_timed
+):
+    ids = torch.zeros((4, 1), dtype=torch.int64, device=gpu.device)
+    with new_recorder(layers=2, device=gpu.device) as recorder, recorder.step():
+        with recorder.timed(0):
+            recorder.record(0, ids)
+        with gpu.capture(), recorder.timed(1) if is_timed else nullcontext():
+            recorder.record(1, ids + 1)
+    assert ("capture began inside a step" in str(recorder.fault), select(PICKS)) == (True, [])
+
+
+def test_rare_eager_steps_weigh_in_a_layers_time_as_often_as_they_ran(new_recorder, gpu, select, monkeypatch):
+    from moescope_hooks.counting import kernels
+
+    def step(took_us):
+        readings = iter([1, 1 + took_us * 1000])
+        monkeypatch.setattr(kernels, "stamp", lambda stamps, index: stamps[index].fill_(next(readings)))
+        with recorder.step(), recorder.timed(0):
+            recorder.record(0, ids)
+
+    ids = torch.zeros((1, 1), dtype=torch.int64, device=gpu.device)
+    with new_recorder(device=gpu.device) as recorder:
+        for _ in range(10):
+            step(took_us=5000)
+        with gpu.capture() as replay:
+            step(took_us=100)
+        for _ in range(40):
+            replay()
+    assert select("steps, latency_us", "moe_layer_audit") == [(50, (10 * 5000 + 40 * 100) / 50)]
 
 
 def test_eager_steps_are_timed_by_a_sample(new_recorder, gpu, select, monkeypatch):

@@ -61,6 +61,12 @@ def test_physical_ids_follow_each_change_of_placement(new_recorder, select, devi
     ]
 
 
+def test_a_placement_is_sent_even_if_nothing_is_ever_served(new_recorder, select):
+    with new_recorder() as recorder:
+        recorder.set_placement([[3, 2, 1, 0]], gpus=2)
+    assert (select("gpus", "moe_placements"), select("state", "moe_windows")) == ([(2,)], [("closed",)])
+
+
 def test_a_placement_describes_logical_ids_without_changing_them(new_recorder, select):
     with new_recorder() as recorder:
         recorder.set_placement([[3, 2, 1, 0]], gpus=4)

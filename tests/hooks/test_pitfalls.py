@@ -70,6 +70,13 @@ def test_ids_that_a_fused_kernel_never_wrote_are_a_broken_capture(new_recorder, 
     assert [cell["layer"] for cell in report["hot"]] == [1] * 8 * healthy_layers
 
 
+def test_a_capture_that_is_broken_only_in_some_steps_is_broken(new_recorder, hot):
+    with new_recorder(experts=256) as recorder:
+        recorder.record(0, torch.rand(900, 256).topk(8).indices)
+        recorder.record(0, torch.zeros((100, 8), dtype=torch.int32))
+    assert (hot()["note"][:14], hot()["hot"]) == ("Capture broken", [])
+
+
 @pytest.mark.parametrize(("same_tokens", "picks"), [(True, 20), (False, 80)])
 def test_ranks_that_route_the_same_tokens_count_them_once(new_recorder, select, same_tokens, picks):
     for rank in range(4):

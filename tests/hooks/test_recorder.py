@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from torch.distributed.tensor import DTensor, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from moescope_hooks import Recorder
 from moescope_hooks.counting import cpu
@@ -188,6 +190,38 @@ def test_bad_options_raise_at_once(options, cause):
         Recorder(**{"model": "m", "layers": 2, "experts": 4} | options)
 
 
+def test_steps_that_overlap_on_one_thread_are_a_fault(recorder):
+    first, second = recorder.step(), recorder.step()
+    for step in (first, second):
+        step.__enter__()
+    for step in (first, second):
+        step.__exit__(None, None, None)
+    assert "two steps overlapped" in str(recorder.fault)
+    assert recorder._step is None
+
+
+def test_a_distributed_tensor_counts_as_its_local_part(recorder, stored):
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        mesh = init_device_mesh("cpu", (1,))
+        recorder.record(0, *(DTensor.from_local(each, mesh) for each in (PICKS, GATES)))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert stored()[0] == [1, 2, 1, 0]
+
+
+def test_a_pass_on_fake_tensors_is_not_traffic(recorder, stored):
+    class Model(torch.nn.Module):
+        def forward(self, scores):
+            with recorder.step(), recorder.timed(0):
+                recorder.record(0, scores.topk(2).indices)
+            return scores + 1
+
+    torch.export.export(Model(), (torch.rand(3, 4),))
+    recorder.record(1, PICKS)
+    assert stored() == [[0, 0, 0, 0], [1, 2, 1, 0]]
+
+
 def test_a_misspelt_option_raises():
     with pytest.raises(TypeError, match="there is no option topk"):
         Recorder(model="m", layers=2, experts=4, topk=2)
@@ -219,9 +253,7 @@ def test_layer_indices_and_gpu_id_are_kept(collector, name):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_counts_only_its_own_tokens(recorder, stored):
     recorder.record(0, PICKS)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: (recorder.record(1, PICKS), recorder.close())
-    )
+    child = multiprocessing.get_context("fork").Process(target=lambda: recorder.record(1, PICKS))
     child.start()
     child.join(30)
     assert stored() == [[1, 2, 1, 0]] * 2

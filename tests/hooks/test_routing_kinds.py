@@ -2,10 +2,11 @@
 
 import json
 import time
+from functools import partial
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 LOAD = "expert_idx, sum(token_count), sum(dropped_count)"
 AUDIT = "moe_layer_audit"
@@ -63,7 +64,7 @@ def test_experts_that_choose_their_tokens(new_recorder, select, device):
 
 def test_a_chosen_token_that_does_not_exist_is_an_invalid_id(new_recorder, select, device):
     token_ids, gates = (
-        torch.tensor([[0], [7], [-1], [1]], device=device),
+        torch.tensor([[0], [7], [-2], [1]], device=device),
         torch.full((4, 1), 0.5, device=device),
     )
     with new_recorder() as recorder:
@@ -121,6 +122,30 @@ def test_a_recomputed_forward_is_counted_once(new_recorder, select, device, reen
         if not backward_in_step:
             loss.backward()
     assert (len(calls), select("steps, tokens, picks", AUDIT)) == (2, [(1, 5, 10)])
+
+
+def test_selective_checkpointing_gives_the_same_gradients(new_recorder, select):
+    def layer(weights, recorder):
+        probabilities = (torch.eye(4) @ weights).softmax(-1)
+        if recorder:
+            recorder.record_map(0, probabilities > 0.25, probabilities)
+            recorder.record_router(0, probabilities)
+        return probabilities.sum(dim=0).double().square().sum()
+
+    saved = [torch.ops.aten.mm.default, torch.ops.aten.sum.dim_IntList, torch.ops.aten._to_copy.default]
+    weights, contexts = (
+        torch.rand(4, 4, requires_grad=True),
+        partial(create_selective_checkpoint_contexts, saved),
+    )
+    with new_recorder() as recorder:
+        plain, hooked = (
+            torch.autograd.grad(
+                checkpoint(layer, weights, each, use_reentrant=False, context_fn=contexts), weights
+            )
+            for each in (None, recorder)
+        )
+    assert torch.equal(*plain, *hooked)
+    assert select("tokens", AUDIT) == [(4,)]
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])

@@ -56,24 +56,21 @@ class EngineTap:
         self._end_step(completed=completed)  # if the pass stopped short of the last layer
         self.recorder.describe([], all_threads=True)
 
-    def enter(
-        self, layer: int, first_token: int = 0, padding: torch.Tensor | None = None, whole_graph: bool = False
-    ) -> None:
-        """Before a layer, whose rows are the batch's from `first_token` on, less those marked in `padding`.
+    def enter(self, layer: int, first_token: int = 0, whole_graph: bool = False) -> None:
+        """Before a layer, whose rows are the batch's from `first_token` on.
 
         `whole_graph` promises that a capture under way lasts until the last layer. Only then can layers be
         timed in it: the clock's stream must join the graph before the capture ends.
         """
         thread = self._thread
         thread.first_token = first_token
-        if is_dynamo_compiling():
-            self.recorder.begin_step(padding)
+        if is_dynamo_compiling():  # where each layer is folded at once
             return
         entered = getattr(thread, "entered", None)
         if entered is None or (layer, first_token) in entered:
             thread.entered = entered = set()
-            thread.is_timed = whole_graph or not _is_capturing()
-            self.recorder.begin_step(padding)
+            self.recorder.begin_step()
+            thread.is_timed = (whole_graph or not _is_capturing()) and self.recorder.is_timing()
         entered.add((layer, first_token))
         if thread.is_timed:
             self.recorder.start_timer(layer)
@@ -90,7 +87,6 @@ class EngineTap:
     def leave(self, layer: int) -> None:
         """The fold follows the last layer at once, so that it lands in the same graph, or piece of one."""
         if is_dynamo_compiling():
-            self.recorder.end_step()
             return
         if getattr(self._thread, "is_timed", False):
             self.recorder.stop_timer(layer)

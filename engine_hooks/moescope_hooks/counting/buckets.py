@@ -64,11 +64,15 @@ class BucketTable:
         self._batches: weakref.WeakSet[Batch] = weakref.WeakSet()
         self._wanted: set[int] = set()
 
-    def assign(self, requests: Requests) -> Batch:
+    def assign(self, requests: Requests, default_phase: str = "") -> Batch:
         lengths, buckets = [1], [0]
         with self._lock:
             for tokens, phase, tenant, request_id in requests:
-                key = (phase, tenant or "", request_id if self._is_sampled(request_id) else "")
+                key = (
+                    phase or default_phase,
+                    tenant or "",
+                    request_id if self._is_sampled(request_id) else "",
+                )
                 lengths.append(tokens)
                 if phase == NOT_TRAFFIC:
                     buckets.append(IGNORED)

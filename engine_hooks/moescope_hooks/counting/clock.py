@@ -12,14 +12,12 @@ START, END = 0, 1  # the columns of the stamps
 
 class Timing(NamedTuple):
     stamps: torch.Tensor  # int64 [layers, 2], in nanoseconds; 0 where none was taken
-    weight: int = 1  # how many steps this one stands for; 0 if it is not to count
     expert_ns: torch.Tensor | None = None  # int64 [layers, experts]
 
 
 class Clock(ABC):
-    def __init__(self, shape: Shape, weight: int = 1) -> None:
+    def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._weight = weight
         self._layer_stamps = self._blank(2 * shape.layers)
         self._expert_stamps: Any = None
 
@@ -33,15 +31,15 @@ class Clock(ABC):
             self._expert_stamps = self._blank(2 * self._shape.layers * self._shape.experts)
         self._write(self._expert_stamps, 2 * (row * self._shape.experts + int(expert)) + edge)
 
-    def finish(self) -> Timing:
+    def finish(self) -> Timing | None:
         layers = self._as_tensor(self._layer_stamps).view(-1, 2)
         if self._expert_stamps is None:
-            return Timing(layers, self._weight)
+            return Timing(layers)
         start, end = self._as_tensor(self._expert_stamps).view(len(layers), -1, 2).unbind(-1)
         ran = (start > 0) & (end >= start)
         # A layer with no stamps of its own lasts from its first expert to its last.
         span = torch.stack([start.where(ran, 2**63 - 1).amin(1), (end * ran).amax(1)], dim=1)
-        return Timing(layers.where(layers[:, :1] > 0, span), self._weight, (end - start) * ran)
+        return Timing(layers.where(layers[:, :1] > 0, span), (end - start) * ran)
 
     @abstractmethod
     def _blank(self, size: int) -> Any: ...

@@ -29,6 +29,12 @@ class Counter(Protocol):
     def announce(self, batch: Batch | None, *, after: Batch | None) -> None:
         """The batch that the next steps run, in place of `after`."""
 
+    def announce_phase(self, bucket: int) -> None:
+        """The phase of the next graph replays, which have no batch."""
+
+    def fence(self) -> None:
+        """Makes the next reading include all that this thread has queued."""
+
     def description(self, batch: Batch | None) -> torch.Tensor | None:
         """What a fold queued now reads its tokens' buckets from."""
 

@@ -14,8 +14,8 @@ import torch
 from moescope_hooks.counting.buckets import Batch
 from moescope_hooks.counting.clock import Clock, Timing
 from moescope_hooks.counting.cpu_fold import fold
-from moescope_hooks.counting.run import Run, Tokens
-from moescope_hooks.counting.totals import NO_PICK, Reading, Shape, Totals
+from moescope_hooks.counting.run import Run, Tokens, address_of
+from moescope_hooks.counting.totals import CPU, NO_PICK, Reading, Shape, Totals
 
 # Past either, the model's thread runs the oldest folds itself. A CPU serves less than this in a window.
 MAX_QUEUED_FOLDS = 256
@@ -35,7 +35,7 @@ class CpuClock(Clock):
 
 class CpuCounter:
     def __init__(self, shape: Shape) -> None:
-        self.device = torch.device("cpu")
+        self.device = CPU
         self._shape = shape
         self._flat = np.zeros(shape.size(shape.buckets), np.int64)  # unused buckets take no memory
         self._totals = shape.split(self._flat)
@@ -51,18 +51,19 @@ class CpuCounter:
     def hold(self, tensor: torch.Tensor) -> bytes:
         """A copy, which is safe from a model that reuses its buffers. It takes half of `clone`'s time."""
         tensor = tensor.contiguous()
-        if type(tensor) is torch.Tensor and (address := tensor.data_ptr()):
-            return ctypes.string_at(address, tensor.nbytes)
-        # It may have no memory of its own. NumPy gets a clone, since what it is given cannot be resized.
-        return (
-            tensor.detach().flatten().clone().view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
-        )
+        return ctypes.string_at(address_of(tensor), size) if (size := tensor.nbytes) else b""
 
     def clock(self) -> CpuClock:
         return CpuClock(self._shape)
 
     def announce(self, batch: Batch | None, *, after: Batch | None) -> None:
-        """Nothing is queued or replayed here."""
+        """Nothing is replayed here."""
+
+    def announce_phase(self, bucket: int) -> None:
+        """Likewise."""
+
+    def fence(self) -> None:
+        """A reading runs all queued folds anyway."""
 
     def description(self, batch: Batch | None) -> torch.Tensor | None:
         return batch.description if batch else None

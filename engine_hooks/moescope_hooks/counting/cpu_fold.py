@@ -10,9 +10,8 @@ from moescope_hooks.counting import totals as layout
 from moescope_hooks.counting.buckets import IGNORED
 from moescope_hooks.counting.clock import END, START, Timing
 from moescope_hooks.counting.run import Run, Tokens
-from moescope_hooks.counting.totals import GATE_LIMIT, GATE_SCALE, NO_PICK, Reading, Shape, Totals
+from moescope_hooks.counting.totals import CPU, GATE_LIMIT, GATE_SCALE, NO_PICK, Reading, Shape, Totals
 
-CPU = torch.device("cpu")
 PICKS_PER_PASS = 2**15  # keeps the temporaries of a long prefill in cache
 
 Mask = NDArray[np.bool_]
@@ -129,12 +128,12 @@ def _repeated(ids: Reading, in_range: Mask | bool) -> Mask:
 
 
 def _add_step(stats: Reading, run: Run, timing: Timing | None) -> None:
-    stats[:, layout.STEPS] += 1
+    lane = stats[:, layout.EAGER :]
+    lane[:, layout.STEPS] += 1
     if not run.gates:
         stats[:, layout.UNGATED_STEPS] += 1
-    if timing and timing.weight:
+    if timing:
         stamps = timing.stamps.numpy()[run.rows]
         timed = (stamps[:, START] > 0) & (stamps[:, END] >= stamps[:, START])
-        stats[:, layout.TIMED_STEPS] += timed
-        stats[:, layout.TIME_WEIGHT] += timed * timing.weight
-        stats[:, layout.TIME_NS] += (stamps[:, END] - stamps[:, START]) * timed * timing.weight
+        lane[:, layout.TIMED_STEPS] += timed
+        lane[:, layout.TIME_NS] += (stamps[:, END] - stamps[:, START]) * timed

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 
 from moescope_hooks.counting import totals as layout
-from moescope_hooks.counting.clock import Timing
 from moescope_hooks.counting.totals import GATE_LIMIT, GATE_SCALE, Shape, Totals
 
 
@@ -45,12 +44,9 @@ def add_router(totals: Totals[torch.Tensor], sums: RouterSums) -> None:
 
 
 def add_expert_times(
-    totals: Totals[torch.Tensor], rows: slice, timing: Timing, is_real: torch.Tensor
+    totals: Totals[torch.Tensor], rows: slice, expert_ns: torch.Tensor, is_real: torch.Tensor
 ) -> None:
-    assert timing.expert_ns is not None
-    totals.extras[rows, layout.EXPERT_TIME_NS].add_(
-        timing.expert_ns[rows] * is_real.any(), alpha=timing.weight
-    )
+    totals.extras[rows, layout.EXPERT_TIME_NS].add_(expert_ns[rows] * is_real.any())
 
 
 def _fixed_point(values: torch.Tensor) -> torch.Tensor:

@@ -7,8 +7,7 @@ import triton.language as tl
 from triton.language.extra.cuda import globaltimer
 
 from moescope_hooks.counting import buckets, clock, totals
-from moescope_hooks.counting.clock import Timing
-from moescope_hooks.counting.run import Run, Tokens
+from moescope_hooks.counting.run import Run, Tokens, address_of
 from moescope_hooks.counting.totals import Shape, Totals
 
 PICKS_PER_PROGRAM = 512
@@ -17,11 +16,7 @@ PICKS_PER_PROGRAM = 512
 const = tl.constexpr
 START, END, IGNORED = const(clock.START), const(clock.END), const(buckets.IGNORED)
 STATS, STEPS, UNGATED_STEPS = const(totals.STATS), const(totals.STEPS), const(totals.UNGATED_STEPS)
-TIMED_STEPS, TIME_WEIGHT, TIME_NS = (
-    const(totals.TIMED_STEPS),
-    const(totals.TIME_WEIGHT),
-    const(totals.TIME_NS),
-)
+TIMED_STEPS, TIME_NS = const(totals.TIMED_STEPS), const(totals.TIME_NS)
 TOKENS, PADDING_TOKENS = const(totals.TOKENS), const(totals.PADDING_TOKENS)
 SKIPPED_PICKS, INVALID_IDS = const(totals.SKIPPED_PICKS), const(totals.INVALID_IDS)
 NON_FINITE_GATES, REPEATED_IDS = const(totals.NON_FINITE_GATES), const(totals.REPEATED_IDS)
@@ -36,7 +31,8 @@ def fold(
     placement: torch.Tensor,
     run: Run,
     tokens: Tokens,
-    timing: Timing,
+    stamps: torch.Tensor,
+    lane: int,
 ) -> None:
     """Adds the run to the totals in one launch. `tokens` must have a description.
 
@@ -54,7 +50,7 @@ def fold(
         sums.stats,
         sums.slot_counts if shape.slots else None,
         placement if shape.slots else None,
-        *map(_addresses, tables),
+        *(_addresses(table, shape.layers) for table in tables),
         *(table[0].stride(0) if table else 0 for table in tables),
         tokens.padding,
         tokens.description,
@@ -62,8 +58,8 @@ def fold(
         run.first_token,
         rows,
         run.first_row,
-        timing.stamps,
-        timing.weight,
+        stamps,
+        lane,
         ids_type=_element(run.types[0]),
         gates_type=_element(run.types[1]),
         layers=shape.layers,
@@ -77,9 +73,12 @@ def fold(
     )
 
 
-def _addresses(table: list[torch.Tensor]) -> tuple[int, ...] | None:
-    """As odd numbers. Triton would ask the driver about each pointer, and recompile for each alignment."""
-    return tuple([2 * tensor.data_ptr() + 1 for tensor in table]) or None
+def _addresses(table: list[torch.Tensor], layers: int) -> tuple[int, ...] | None:
+    """As odd numbers: Triton would ask the driver about each pointer, and recompile for each alignment."""
+    addresses = tuple([2 * address_of(tensor) + 1 for tensor in table])
+    if len(addresses) > 1:  # or it would recompile for each length
+        addresses += addresses[:1] * (layers - len(addresses))
+    return addresses or None
 
 
 def _element(dtype: torch.dtype | None) -> tl.dtype | None:
@@ -94,7 +93,7 @@ def stamp(stamps: torch.Tensor, index: int) -> None:
 @triton.jit(
     do_not_specialize=[
         *("ids_stride", "gates_stride", "dropped_stride"),
-        *("bucket", "first_token", "tokens", "first_row", "weight"),
+        *("bucket", "first_token", "tokens", "first_row", "lane"),
     ],
     do_not_specialize_on_alignment=["padding"],
 )
@@ -116,7 +115,7 @@ def _fold(
     tokens: tl.int32,
     first_row: tl.int32,
     stamps: tl.tensor,
-    weight: tl.int32,
+    lane: tl.int32,
     ids_type: tl.constexpr,
     gates_type: tl.constexpr,
     layers: tl.constexpr,
@@ -188,7 +187,7 @@ def _fold(
             found = tl.max(_buckets(token + seen, tokens, padding, description, bucket, first_token))
             seen += block
         if found != IGNORED:
-            _add_step(stats, stamps + 2 * row, weight, gates_table is None)
+            _add_step(stats, stats + lane, stamps + 2 * row, gates_table is None)
 
 
 @triton.jit
@@ -207,19 +206,18 @@ def _buckets(
     described = tl.load(description)
     place = first_token + token
     own_bucket = tl.load(description + 1 + place, is_real & (place < described), other=IGNORED)
-    return tl.where(is_real & (described < 0), bucket, own_bucket)
+    return tl.where(is_real & (described < 0), tl.where(described == -1, bucket, -1 - described), own_bucket)
 
 
 @triton.jit
-def _add_step(stats: tl.tensor, stamps: tl.tensor, weight: tl.int32, is_ungated: tl.constexpr) -> None:
-    tl.atomic_add(stats + STEPS, 1, sem="relaxed")
+def _add_step(stats: tl.tensor, lane: tl.tensor, stamps: tl.tensor, is_ungated: tl.constexpr) -> None:
+    tl.atomic_add(lane + STEPS, 1, sem="relaxed")
     if is_ungated:
         tl.atomic_add(stats + UNGATED_STEPS, 1, sem="relaxed")
     start, end = tl.load(stamps + START), tl.load(stamps + END)
-    timed = (weight > 0) & (start > 0) & (end >= start)
-    tl.atomic_add(stats + TIMED_STEPS, 1, timed, sem="relaxed")
-    tl.atomic_add(stats + TIME_WEIGHT, weight.to(tl.int64), timed, sem="relaxed")
-    tl.atomic_add(stats + TIME_NS, (end - start) * weight, timed, sem="relaxed")
+    timed = (start > 0) & (end >= start)
+    tl.atomic_add(lane + TIMED_STEPS, 1, timed, sem="relaxed")
+    tl.atomic_add(lane + TIME_NS, end - start, timed, sem="relaxed")
 
 
 @triton.jit

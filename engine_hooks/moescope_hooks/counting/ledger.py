@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from moescope_hooks.counting.buckets import Batch, BucketTable
+from moescope_hooks.counting.buckets import Batch, BucketTable, phase_bucket
 from moescope_hooks.counting.counter import Counter
 from moescope_hooks.counting.cpu import CpuCounter
-from moescope_hooks.counting.totals import Shape
-
-CPU = torch.device("cpu")
+from moescope_hooks.counting.totals import CPU, Shape
 
 
 class Ledger:
@@ -76,6 +74,11 @@ class Ledger:
                 self.shared_batch = batch
             else:
                 self._thread.batch = batch
+
+    def announce_phase(self, phase: str) -> None:
+        if not (self.thread_batch or self.shared_batch):
+            for counter in self.counters.values():
+                counter.announce_phase(phase_bucket(phase))
 
     def place(self, physical_to_logical: torch.Tensor) -> None:
         with self._lock:

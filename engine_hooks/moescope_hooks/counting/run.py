@@ -44,8 +44,10 @@ class Tokens(NamedTuple):
     """Whose tokens a step runs, on the device that folds them."""
 
     padding: torch.Tensor | None = None  # bool [tokens]
-    description: torch.Tensor | None = None  # a Batch's, or one that starts with -1, which describes nothing
-    bucket: int = 0  # for tokens that are not described
+    description: torch.Tensor | None = (
+        None  # a Batch's, or a single -1 - n, which says only that the phase is n
+    )
+    bucket: int = 0  # for tokens that are not described, not even by a phase
 
     def buckets(self, first_token: int, tokens: int, device: torch.device) -> torch.Tensor:
         """Int64 `[tokens]`, IGNORED for padding. It does not wait for the device."""
@@ -53,5 +55,13 @@ class Tokens(NamedTuple):
         if (description := self.description) is not None:
             place = torch.arange(first_token + 1, first_token + 1 + tokens, device=device)
             described = description[place.clamp(max=len(description) - 1)]
-            buckets = buckets.where(description[0] < 0, described.where(place <= description[0], IGNORED))
+            header = description[0]
+            buckets = buckets.where(header == -1, -1 - header)
+            buckets = buckets.where(header < 0, described.where(place <= header, IGNORED))
         return buckets if self.padding is None else buckets.masked_fill_(self.padding, IGNORED)
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    if not (address := tensor.data_ptr()):  # reading it would crash the process
+        raise ValueError("a tensor to record has no memory of its own")
+    return address

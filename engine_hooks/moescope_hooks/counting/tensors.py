@@ -1,24 +1,33 @@
 """Brings what a router gives into the one form that is folded: ids and weights, `[tokens, width]`."""
 
+import math
 from typing import Any
 
 import torch
 
 from moescope_hooks.counting.run import Picks
-from moescope_hooks.counting.totals import NO_PICK
+from moescope_hooks.counting.totals import CPU, NO_PICK
+
+
+def plain(values: Any, device: torch.device = CPU) -> Any:
+    """A tensor with memory of its own, which a fold can read by its address. None stays None."""
+    if values is None or type(values) is torch.Tensor:
+        return values
+    if not isinstance(values, torch.Tensor):  # a list or a NumPy array
+        return torch.as_tensor(values, device=device)
+    for unwrap in ("to_local", "wait"):  # a DTensor, and the result of a collective
+        if hasattr(values, unwrap):
+            return plain(getattr(values.detach(), unwrap)())
+    if values._python_dispatch:  # type: ignore[attr-defined]
+        raise TypeError(f"a {type(values).__name__} cannot be recorded; pass a plain tensor")
+    return values.as_subclass(torch.Tensor)
 
 
 def as_picks(ids: Any, gates: Any, dropped: Any) -> Picks:
-    """From lists, NumPy arrays, and tensors with a batch dimension."""
-    device = ids.device if isinstance(ids, torch.Tensor) else torch.device("cpu")
-
-    def as_rows(values: Any) -> Any:
-        if values is None:
-            return None
-        tensor = values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device=device)
-        return tensor.flatten(0, -2) if tensor.ndim > 2 else tensor
-
-    return Picks(as_rows(ids), as_rows(gates), as_rows(dropped))
+    """Also flattens any batch dimensions."""
+    ids = plain(ids)
+    tensors = (ids, plain(gates, ids.device), plain(dropped, ids.device))
+    return Picks(*(each.flatten(0, -2) if each is not None and each.ndim > 2 else each for each in tensors))
 
 
 def check_picks(picks: Picks, top_k: int | None, shared_experts: int) -> None:
@@ -47,21 +56,20 @@ def from_map(routing_map: Any, gates: Any, dropped: Any, experts: int) -> Picks:
     return Picks(expert.where(chosen, NO_PICK), gates, dropped)
 
 
-def from_expert_choice(
-    token_ids: torch.Tensor, gates: torch.Tensor | None, tokens: int, experts: int
-) -> Picks:
-    """`[experts, capacity]` to a map, with one more column that shows ids out of range as invalid."""
-    if (
-        token_ids.ndim != 2
-        or len(token_ids) != experts
-        or (gates is not None and gates.shape != token_ids.shape)
-    ):
-        raise ValueError(
-            f"token_ids and their weights must be [{experts}, capacity], not {list(token_ids.shape)}"
-        )
-    expert = torch.arange(experts, device=token_ids.device)[:, None].expand_as(token_ids)
-    is_valid = (token_ids >= 0) & (token_ids < tokens)
-    where = (token_ids.long() % max(1, tokens), expert.where(is_valid, experts))
-    ids = torch.full((tokens, experts + 1), NO_PICK, dtype=torch.int32, device=token_ids.device)
-    ids[where] = expert.where(is_valid, NO_PICK - 1).int()
-    return Picks(ids, None if gates is None else gates.new_zeros(ids.shape).index_put_(where, gates.detach()))
+def from_expert_choice(token_ids: Any, gates: Any, tokens: int, experts: int) -> Picks:
+    """`[experts, capacity]` to a map. Ids out of range get columns of their own, and show as invalid."""
+    token_ids, gates, _ = as_picks(token_ids, gates, None)
+    shape, device = token_ids.shape, token_ids.device
+    if len(shape) != 2 or shape[0] != experts or (gates is not None and gates.shape != shape):
+        raise ValueError(f"token_ids and their weights must be [{experts}, capacity], not {list(shape)}")
+    rows = max(1, tokens)
+    place = torch.arange(shape.numel(), device=device).view(shape)
+    expert, is_valid = place // max(1, shape[1]), (token_ids >= 0) & (token_ids < tokens)
+    where = (token_ids.long().where(is_valid, place % rows), expert.where(is_valid, experts + place // rows))
+    ids = torch.full(
+        (rows, experts + math.ceil(shape.numel() / rows)), NO_PICK, dtype=torch.int32, device=device
+    )
+    ids[where] = expert.where(is_valid, NO_PICK - (token_ids != NO_PICK).long()).int()
+    if gates is not None:
+        gates = gates.new_zeros(ids.shape).index_put_(where, gates.detach())[:tokens]
+    return Picks(ids[:tokens], gates)

@@ -13,9 +13,13 @@ import torch
 from numpy.typing import NDArray
 
 # The columns of `stats`. The first six are the audit's, in its order.
-STATS = 13
+STATS = 18
 TOKENS, PADDING_TOKENS, SKIPPED_PICKS, INVALID_IDS, NON_FINITE_GATES, REPEATED_IDS = range(6)
-STEPS, UNGATED_STEPS, TIMED_STEPS, TIME_WEIGHT, TIME_NS, PROBABILITY_TOKENS, BIAS_STEPS = range(6, STATS)
+UNGATED_STEPS, PROBABILITY_TOKENS, BIAS_STEPS = range(6, 9)
+# Then three lanes, since steps that run in different ways differ in size, and in how many of them are timed.
+LANE = 3
+EAGER, TIMED_GRAPH, UNTIMED_GRAPH = range(9, STATS, LANE)
+STEPS, TIMED_STEPS, TIME_NS = range(LANE)
 # The planes of `extras`. BIAS is the one thing that is overwritten rather than added to.
 EXTRAS = 3
 EXPERT_TIME_NS, PROBABILITY_SUM, BIAS = range(EXTRAS)
@@ -29,6 +33,7 @@ GATE_SCALE = 2.0**24
 # A pick whose weight is not below this (NaN and infinity included) comes from a broken row, and is not load.
 GATE_LIMIT = 2.0**16
 NO_PICK = -1
+CPU = torch.device("cpu")
 
 Reading = NDArray[np.int64]  # the start of the totals, copied to the host
 Array = TypeVar("Array", torch.Tensor, Reading)

@@ -15,7 +15,8 @@ class Outbox:
     resolution is lost, tokens are not, and memory stays flat.
     """
 
-    def __init__(self, buckets: BucketTable) -> None:
+    def __init__(self, buckets: BucketTable, standby: Stream) -> None:
+        self._standby = standby  # it counts nothing, and speaks until a device does
         self._buckets = buckets
         self._streams: list[Stream] = []
         self._lock = threading.Lock()
@@ -45,7 +46,7 @@ class Outbox:
     def cut(self, *, last: bool) -> list[Window]:
         """All that was counted since the last cut: at most one window for each device."""
         self._buckets.mark()  # first, or a device that joins now could lose its buckets' labels
-        streams = list(self._streams)
+        streams = list(self._streams) or [self._standby]
         with self._lock:
             status, placements = self._status, tuple(self._placements)
             self._placements.clear()

@@ -88,20 +88,19 @@ def _cells(grown: Totals[Reading]) -> dict[str, Any]:
 
 
 def _times(grown: Totals[Reading]) -> dict[str, Any]:
-    """A sampled step stands for those that were not timed, so times are scaled to give the weighted mean."""
-    steps, timed_steps, weight, time_ns = grown.stats.T[
-        [layout.STEPS, layout.TIMED_STEPS, layout.TIME_WEIGHT, layout.TIME_NS]
-    ]
-    timed_steps = np.minimum(timed_steps, steps) * (weight > 0)  # a reading may fall between them
-    scale = timed_steps / np.maximum(weight, 1)
-    expert_ns = _if_any(grown.extras[:, layout.EXPERT_TIME_NS])
+    """A lane's timed steps stand for all of its steps, so `time_ns` is scaled to give that weighted mean."""
+    lanes = grown.stats[:, layout.EAGER :].reshape(-1, 3, layout.LANE).T  # [columns, lanes, layers]
+    steps, time_ns = lanes[layout.STEPS], lanes[layout.TIME_NS]
+    timed_steps = np.minimum(lanes[layout.TIMED_STEPS], steps)  # a reading may fall between the two
+    weights = steps * (timed_steps > 0)
+    mean_ns = (time_ns / np.maximum(timed_steps, 1) * weights).sum(axis=0) / np.maximum(
+        weights.sum(axis=0), 1
+    )
     return {
-        "steps": _unsigned(steps),
-        "timed_steps": _unsigned(timed_steps),
-        "time_ns": (time_ns * scale).round().astype(np.uint64),
-        "expert_time_ns": None
-        if expert_ns is None
-        else (expert_ns * scale[:, None]).round().astype(np.uint64),
+        "steps": _unsigned(steps.sum(axis=0)),
+        "timed_steps": _unsigned(timed_steps.sum(axis=0)),
+        "time_ns": (mean_ns * timed_steps.sum(axis=0)).round().astype(np.uint64),
+        "expert_time_ns": _if_any(grown.extras[:, layout.EXPERT_TIME_NS]),
     }
 
 
