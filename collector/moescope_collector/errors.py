@@ -10,7 +10,7 @@ class MissingExtraError(UserError):
         super().__init__(f"This command needs {module}. Install it with: pip install 'moescope[{extra}]'")
 
 
-class RefusedError(UserError):
+class SqlRefusedError(UserError):
     """Raw SQL that asks for more than it may."""
 
 

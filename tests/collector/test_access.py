@@ -9,6 +9,24 @@ from moescope_collector.api.app import create_app
 from moescope_collector.store.clickhouse import Store
 from support import PROTOBUF
 
+ACTIONS = {
+    "probe": ["/healthz", "/readyz"],
+    "send": ["/v1/logs", "/v1/metrics", "/v1/traces"],
+    "view": ["/", "/assets/page.js", "/api/routing", "/metrics", "/openapi.json"],
+    "sql": ["/api/sql"],
+}
+
+
+def statuses(http):
+    ask = {
+        "send": lambda path: http.post(path, headers=PROTOBUF),
+        "sql": lambda path: http.post(path, json={"sql": "SELECT 1"}),
+    }
+    return {
+        action: {ask.get(action, http.get)(path).status_code for path in paths}
+        for action, paths in ACTIONS.items()
+    }
+
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
@@ -19,31 +37,44 @@ def store(tmp_path_factory):
 @pytest.mark.parametrize(
     ("on_loopback", "host", "authorization", "allowed"),
     [
-        (True, "127.0.0.1:4318", "", {"send", "view", "page"}),
-        (True, "localhost", "", {"send", "view", "page"}),
-        (True, "[::1]:4318", "Bearer owner", {"send", "view", "page", "sql"}),
+        (True, "127.0.0.1:4318", "", {"send", "view"}),
+        (True, "localhost", "", {"send", "view"}),
+        (True, "[::1]:4318", "Bearer owner", {"send", "view", "sql"}),
         (True, "rebound.example", "", set()),
         (False, "127.0.0.1", "", set()),
         (False, "collector", "Bearer wrong", set()),
         (False, "collector", "Basic ???", set()),
         (False, "collector", "Bearer ingest", {"send"}),
-        (False, "collector", "Bearer owner", {"send", "view", "page", "sql"}),
-        (False, "collector", f"Basic {base64.b64encode(b'anyone:owner').decode()}", {"send", "view", "page"}),
+        (False, "collector", "Bearer owner", {"send", "view", "sql"}),
+        (False, "collector", f"Basic {base64.b64encode(b'anyone:owner').decode()}", {"send", "view"}),
     ],
 )
 def test_who_may_do_what(store, on_loopback, host, authorization, allowed):
     app = create_app(store, Access("owner", "ingest", on_loopback))
     http = TestClient(app, headers={"host": host, "authorization": authorization})
-    responses = {
-        "send": http.post("/v1/logs", headers=PROTOBUF),
-        "view": http.get("/api/routing"),
-        "page": http.get("/"),
-        "sql": http.post("/api/sql", json={"sql": "SELECT 1"}),
-    }
-    assert {action: response.status_code for action, response in responses.items()} == {
-        action: 200 if action in allowed else 401 for action in responses
-    }
-    assert http.get("/healthz").status_code == 200
+    assert statuses(http) == {action: {200 if action in {"probe", *allowed} else 401} for action in ACTIONS}
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"sec-fetch-site": "same-site"}, 403),  # another port of the same host
+        ({"sec-fetch-site": "cross-site", "sec-fetch-dest": "iframe"}, 403),
+        ({"origin": "http://collector:8000"}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://collector"}, 200),
+        ({"origin": "https://proxy", "sec-fetch-site": "same-origin"}, 200),
+    ],
+)
+def test_another_origin_is_refused_even_with_the_token(store, headers, status):
+    app = create_app(store, Access("owner", "ingest", on_loopback=False))
+    http = TestClient(app, headers={"host": "collector", "authorization": "Bearer owner"} | headers)
+    assert statuses(http) == {action: {status} for action in ACTIONS}
+
+
+def test_every_route_is_tested_above(store):
+    document = create_app(store, Access("owner", "ingest", on_loopback=True)).openapi()
+    assert set(document["paths"]) <= {path for paths in ACTIONS.values() for path in paths}
 
 
 def test_the_default_is_loopback_and_the_tokens_are_private(collector):

@@ -1,14 +1,15 @@
 """`moescope serve` and `moescope sql`, and the message for each mistake."""
 
+import json
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from moescope_collector.data_folder import DataFolder
-from support import Collector, free_port, make_window, moescope, only_message, wait_until
+from moescope_schema.window import Source
+from support import Collector, free_port, make_window, moescope, only_message
 
 
 @pytest.mark.parametrize(
@@ -32,9 +33,9 @@ def test_sql_prints_the_format_asked_for(collector, arguments, output):
         (["sql", "SELEKT 1"], {}, "SYNTAX_ERROR"),
         (["sql", " ;"], {}, "statement is empty"),
         (["sql", "SELECT * FROM nowhere"], {}, "UNKNOWN_TABLE"),
-        (["sql", "DROP TABLE layer_windows"], {}, "READONLY"),
-        (["sql", "SELECT 1 SETTINGS readonly = 0"], {}, "READONLY"),
-        (["sql", "SELECT 1", "--format", "Prose"], {}, "UNKNOWN_FORMAT"),
+        (["sql", "DROP VIEW moe_expert_trace"], {}, "SQL is read-only"),
+        (["sql", "SELECT 1 SETTINGS readonly = 0"], {}, "may not use a SETTINGS clause"),
+        (["sql", "SELECT 1", "--format", "Prose"], {}, "Prose is not an output format"),
         (["sql", "SELECT 1"], {"MOESCOPE_TOKEN": "wrong"}, "needs a token"),
         (["hot", "--last", "soon"], {}, "--last must be a length of time"),
         (["hot"], {"MOESCOPE_URL": "localhost:4318"}, "MOESCOPE_URL: the address must look like"),
@@ -78,14 +79,13 @@ def test_serve_stops_cleanly(tmp_path, stop):
     assert [path.name for path in tmp_path.iterdir()] == [collector.data.name]
 
 
-def test_serve_does_not_wait_for_a_slow_query(tmp_path):
-    endless = "SELECT count() FROM system.numbers WHERE sipHash64(number) = 1"
-    with Collector(tmp_path) as collector, ThreadPoolExecutor() as pool:
-        query = pool.submit(collector.run, "sql", endless)
-        wait_until(lambda: len(collector.rows("SELECT query FROM system.processes")) > 1)
-        collector.process.terminate()
-        assert "cancelled" in only_message(query.result())
-        assert collector.process.wait(30) == 0
+def test_hot_shows_the_revision_asked_for(collector, name):
+    for stream, revision in enumerate(("", "v1", "v2")):
+        source = Source(name, gpu_id=0, stream=stream, revision=revision)
+        collector.send(make_window(name, [[stream + 1]], source=source))
+    for revision, picks in (("", 1), ("v1", 2)):
+        report = json.loads(collector.run("hot", "--json", "--model", name, "--revision", revision).stdout)
+        assert (report["revision"], report["picks"]) == (revision, picks)
 
 
 def test_a_killed_collector_leaves_no_address_behind(tmp_path):

@@ -1,4 +1,4 @@
-"""Raw SQL. Set TEST_CLICKHOUSE_URL to run these on a ClickHouse server too."""
+"""Raw SQL. Set TEST_CLICKHOUSE_URL to have a real ClickHouse server in place of the stand-in."""
 
 import os
 import socket
@@ -12,21 +12,26 @@ import clickhouse_connect
 import pytest
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from moescope_collector.errors import BusyError, RefusedError
+from clickhouse_server import clickhouse_server
+from moescope_collector.errors import BusyError, SqlRefusedError
 from moescope_collector.store import sandbox as sandbox_module
 from moescope_collector.store.sandbox import MAX_QUERIES, Sandbox
 from moescope_collector.store.sandbox_rules import Forbidden
 
 
 @pytest.fixture(scope="module", params=["embedded", "server"])
-def new_reader(request, tmp_path_factory):
+def connect(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sandbox")
     if request.param == "embedded":
-        options = {"interface": "chdb", "path": str(tmp_path_factory.mktemp("sandbox"))}
-    elif url := os.environ.get("TEST_CLICKHOUSE_URL"):
-        options = {"dsn": url, "autogenerate_session_id": False}
-    else:
-        pytest.skip("needs TEST_CLICKHOUSE_URL")
-    connect = partial(clickhouse_connect.get_client, **options)
+        yield partial(clickhouse_connect.get_client, interface="chdb", path=str(folder))
+        return
+    with clickhouse_server(folder) as stand_in:
+        url = os.environ.get("TEST_CLICKHOUSE_URL") or stand_in.url
+        yield partial(clickhouse_connect.get_client, dsn=url, autogenerate_session_id=False)
+
+
+@pytest.fixture(scope="module")
+def new_reader(connect):
     database = f"test_{uuid.uuid4().hex}"
     with closing(connect()) as owner:
         owner.command(f"CREATE DATABASE {database}")
@@ -132,7 +137,7 @@ def test_nothing_else_does(sandbox, tmp_path, statement, cause):
     (secret := tmp_path / "secret.csv").write_text("private")
     with socket.create_server(("127.0.0.1", 0)) as server:
         places = {"secret": secret, "new": tmp_path / "new", "server": f"127.0.0.1:{server.getsockname()[1]}"}
-        with pytest.raises(RefusedError, match=cause):
+        with pytest.raises(SqlRefusedError, match=cause):
             sandbox.run(statement.format(**places), "TSV")
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -149,7 +154,7 @@ def test_a_file_name_is_no_table(sandbox, tmp_path, source):
 
 @pytest.mark.parametrize("output_format", ["Protobuf", "CapnProto", "TSV SETTINGS readonly = 0"])
 def test_the_format_asked_for_is_checked_too(sandbox, output_format):
-    with pytest.raises(RefusedError, match="not an output format"):
+    with pytest.raises(SqlRefusedError, match="not an output format"):
         sandbox.run("SELECT 1", output_format)
 
 
@@ -200,3 +205,9 @@ def test_only_a_few_queries_run_at_once(new_reader):
             sandbox.run("SELECT 1", "TSV")
         go_on.set()
         assert {query.result() for query in queries} == {sandbox.run("SELECT 1", "TSV")} == {b"1\n"}
+
+
+def test_no_column_of_ours_has_a_forbidden_name(collector):
+    columns = collector.rows("SELECT DISTINCT name FROM system.columns WHERE database = currentDatabase()")
+    assert len(columns) > 30
+    assert collector.rows("SELECT " + ", ".join(f"1 AS `{column['name']}`" for column in columns))

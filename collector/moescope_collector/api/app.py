@@ -10,8 +10,9 @@ from fastapi.middleware import Middleware
 from fastapi.responses import FileResponse
 
 from moescope_collector.api.access import Access
+from moescope_collector.api.health import health_routes
 from moescope_collector.api.ingest import ingest_routes
-from moescope_collector.api.openapi import INGEST_TOKEN, OWNER_TOKEN, errors
+from moescope_collector.api.openapi import errors
 from moescope_collector.api.origins import SameOriginOnly
 from moescope_collector.api.queries import query_routes
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES
@@ -32,15 +33,10 @@ def create_app(store: Store, access: Access, stopping: threading.Event | None = 
         redirect_slashes=False,  # OpenTelemetry's exporter takes a redirect for success
         openapi_url=None,  # FastAPI's own route would be open to all, and its pages load from a CDN
     )
-    app.include_router(
-        ingest_routes(store, access), tags=["ingest"], dependencies=[INGEST_TOKEN, OWNER_TOKEN]
-    )
+    app.include_router(ingest_routes(store, access))
     app.include_router(query_routes(store, access))
+    app.include_router(health_routes(store, access, stopping or threading.Event()))
     app.include_router(_page_routes(), **access.for_viewers())
-
-    @app.get("/healthz")
-    async def healthz() -> str:
-        return "ok"
 
     @app.get("/openapi.json", tags=["operations"], **access.for_viewers())
     def openapi() -> dict[str, Any]:

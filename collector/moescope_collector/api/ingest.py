@@ -14,6 +14,7 @@ from google.rpc.status_pb2 import Status
 from starlette.requests import ClientDisconnect
 
 from moescope_collector.api.access import Access
+from moescope_collector.api.openapi import otlp_operation
 from moescope_collector.receivers import encodings
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES, RefusedError
 from moescope_collector.receivers.intake import Intake
@@ -71,7 +72,7 @@ def ingest_routes(store: Store, access: Access) -> APIRouter:
         return export
 
     for signal in SIGNALS:
-        router.post(f"/v1/{signal.name}", name=f"export_{signal.name}")(route(signal))
+        router.post(f"/v1/{signal.name}", **otlp_operation(signal, PROTOBUF, JSON))(route(signal))
     return router
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.reports import RoutingReport, routing_report
-from moescope_collector.errors import BusyError, RefusedError
+from moescope_collector.errors import BusyError, SqlRefusedError
 from moescope_collector.store.clickhouse import Store, explain
 
 MAX_SQL_REQUEST_BYTES = 2**20  # FastAPI reads the body before it checks the token
@@ -30,13 +30,14 @@ def query_routes(store: Store, access: Access) -> APIRouter:
     @reports.get("/routing")
     def routing(
         model: Annotated[str | None, Query(description="By default, the one that was active last")] = None,
+        revision: Annotated[str | None, Query(description="By default, the model's newest")] = None,
         last_s: Annotated[float, Query(gt=0, allow_inf_nan=False, description="How far to look back")] = 3600,
         limit: Annotated[int, Query(ge=1, description="How many to list")] = 20,
         heatmap: Annotated[bool, Query(description="Whether to add every cell")] = False,
     ) -> RoutingReport:
         """The hottest (layer, expert) pairs of a model, and on request every cell."""
         try:
-            return routing_report(store, model, last_s, limit, with_heatmap=heatmap)
+            return routing_report(store, model, last_s, limit, with_heatmap=heatmap, revision=revision)
         except ClickHouseError as error:
             raise _unavailable(error) from None
 
@@ -51,7 +52,7 @@ def query_routes(store: Store, access: Access) -> APIRouter:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
         except OperationalError as error:
             raise _unavailable(error) from None
-        except (ClickHouseError, RefusedError) as error:
+        except (ClickHouseError, SqlRefusedError) as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
     router = APIRouter(prefix="/api", tags=["queries"], responses=errors({503: "ClickHouse is away"}))

@@ -17,7 +17,7 @@ from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.addresses import DEFAULT_HOST, is_loopback, root_cause
 
-GRACE_S = 12  # for requests under way at shutdown, on each port in turn: Kubernetes kills after 30
+GRACE_S = 12  # for requests under way at shutdown, on each port in turn
 KEEP_ALIVE_S = 75  # longer than a window, or every engine would connect again for each
 
 
@@ -69,7 +69,9 @@ def _running_http(app: FastAPI, listener: socket.socket, store: Store) -> Iterat
 
 def _open_store(settings: Settings, folder: DataFolder) -> Store:
     server_url = settings.clickhouse_url.get_secret_value() if settings.clickhouse_url else None
-    return Store.open(server_url, folder.clickhouse)
+    return Store.open(
+        server_url, folder.clickhouse, settings.clickhouse_cluster, settings.raw_days, settings.rollup_days
+    )
 
 
 def _access(settings: Settings, folder: DataFolder, host: str) -> Access:

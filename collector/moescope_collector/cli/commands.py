@@ -85,7 +85,7 @@ def sql(
 @app.command()
 def hot(
     model: Annotated[str | None, typer.Option(help="By default, the one that was active last.")] = None,
-    revision: Annotated[str | None, typer.Option(help="By default, the model's latest.")] = None,
+    revision: Annotated[str | None, typer.Option(help="By default, the model's newest.")] = None,
     last: Annotated[str, typer.Option(help="How far to look back, such as 90s, 15m or 2d.")] = "1h",
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

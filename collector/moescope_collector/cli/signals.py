@@ -1,12 +1,26 @@
 """The ways a command is told to stop."""
 
+import os
 import signal
+import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
+
+STOP_LIMIT_S = 28  # Kubernetes kills after 30
+
+
+def _give_up() -> None:
+    """As when ClickHouse hangs. What was acknowledged is stored already, so nothing is lost."""
+    print(f"moescope: Work was still under way after {STOP_LIMIT_S} s. Stopping anyway.", file=sys.stderr)
+    os._exit(1)
 
 
 def _interrupt_once(*_: object) -> None:
     on_stop(lambda *_: None)  # a wrapper often passes on a signal that we got too
+    limit = threading.Timer(STOP_LIMIT_S, _give_up)
+    limit.daemon = True
+    limit.start()
     raise KeyboardInterrupt
 
 

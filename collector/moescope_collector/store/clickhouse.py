@@ -4,13 +4,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
+from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.errors import UserError
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import migrate, set_retention
 from moescope_collector.store.rollups import Rollups
+from moescope_collector.store.sandbox import Sandbox
 from moescope_collector.store.writer import Writer
 from moescope_schema.addresses import redacted
 
@@ -18,7 +19,6 @@ __all__ = ["Store", "explain"]
 
 # The least time between inserts. Each makes a part to merge, and on a cluster a round trip to Keeper too.
 EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
-SYNTAX_ERROR = 62  # ClickHouse's error code
 
 
 class Store:
@@ -29,6 +29,7 @@ class Store:
         self.raw_days = raw_days
         self.rollups = Rollups(database, raw_days)
         self.writer = Writer(database, self.rollups.touch, interval_s)
+        self._sandbox = Sandbox(database.new_reader)
 
     @classmethod
     def open(
@@ -56,6 +57,7 @@ class Store:
     def close(self) -> None:
         self.writer.close()
         self.rollups.close()
+        self._sandbox.close()
         self.database.close()
 
     def problem(self) -> str | None:
@@ -83,13 +85,7 @@ class Store:
 
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
-        with closing(self.database.new_reader()) as reader:  # a new one, since a USE would stick
-            try:
-                return reader.raw_query(statement, fmt=output_format)
-            except DatabaseError as error:
-                if error.code != SYNTAX_ERROR:
-                    raise
-            return reader.raw_query(statement)  # it has its own FORMAT, or fails in its own words
+        return self._sandbox.run(statement, output_format)
 
     def cancel_reads(self) -> None:
         self.database.cancel_reads()

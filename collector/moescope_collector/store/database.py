@@ -32,7 +32,6 @@ READER_SETTINGS = SETTINGS | {
     "max_execution_time": 60,
     "max_memory_usage": 4 * 2**30,
     "max_result_bytes": 2**28,
-    "readonly": 1,  # last, since it forbids changing the others
 }
 
 
@@ -44,11 +43,9 @@ class Database:
         connect, name = _connector(server_url, embedded_path)
         connect = partial(connect, show_clickhouse_errors="scrub")
         self._tag = f"moescope-{secrets.token_hex(8)}"
-        self.new_reader = partial(
-            connect, database=name, settings={"log_comment": self._tag} | READER_SETTINGS
-        )
+        self._connect = partial(connect, database=name)
         self._readers = _Pool(self.new_reader)
-        self._writers = _Pool(partial(connect, database=name, settings=WRITER_SETTINGS))
+        self._writers = _Pool(partial(self._connect, settings=WRITER_SETTINGS))
         with closing(connect(database="system")) as first:
             if not first.command(sql.query("database_exists"), {"database": name}):
                 for statement in self._everywhere(sql.query("create_database")):
@@ -59,6 +56,12 @@ class Database:
     def close(self) -> None:
         self._readers.close()
         self._writers.close()
+
+    def new_reader(self, limits: dict[str, Any] | None = None) -> Client:
+        settings = {"log_comment": self._tag} | READER_SETTINGS | (limits or {})
+        return self._connect(
+            settings=settings | {"readonly": 1}
+        )  # last, since it forbids changing the others
 
     def read(self, query: str, **parameters: object) -> pa.Table:
         with self._readers.client() as client:

@@ -14,7 +14,7 @@ from typing import Any
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
 
-from moescope_collector.errors import BusyError, RefusedError
+from moescope_collector.errors import BusyError, SqlRefusedError
 from moescope_collector.store.sandbox_rules import Forbidden, checked
 from moescope_schema import sql
 
@@ -48,7 +48,7 @@ class Sandbox:
 
     def run(self, statement: str, output_format: str) -> bytes:
         if len(statement.encode(errors="replace")) > MAX_STATEMENT_BYTES:
-            raise RefusedError(f"The statement is longer than {MAX_STATEMENT_BYTES:,} bytes.")
+            raise SqlRefusedError(f"The statement is longer than {MAX_STATEMENT_BYTES:,} bytes.")
         if not self._places.acquire(blocking=False):  # waiting would hold a thread that ingest can use
             raise BusyError(f"{MAX_QUERIES} SQL queries are running already. Try again when one has ended.")
         try:
@@ -83,12 +83,12 @@ def _parse(reader: Client, statement: str) -> tuple[str, list[str]]:
         statement.encode()
         [(text, other_databases)] = _rows(reader, "sandbox_parse", statement=statement)
     except UnicodeError:
-        raise RefusedError("The statement is not UTF-8. Write other bytes with unhex().") from None
+        raise SqlRefusedError("The statement is not UTF-8. Write other bytes with unhex().") from None
     except DatabaseError as error:
         if error.name != "SYNTAX_ERROR":
             raise
         cause = str(error).partition("In scope SELECT formatQuerySingleLine")[0]  # the rest quotes our query
-        raise RefusedError(f"{' '.join(cause.split()).rstrip(' .:')}. (SYNTAX_ERROR)") from None
+        raise SqlRefusedError(f"{' '.join(cause.split()).rstrip(' .:')}. (SYNTAX_ERROR)") from None
     return text, other_databases
 
 

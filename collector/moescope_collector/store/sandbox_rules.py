@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-from moescope_collector.errors import RefusedError
+from moescope_collector.errors import SqlRefusedError
 
 
 def _names(text: str) -> frozenset[str]:
@@ -81,7 +81,7 @@ class Forbidden:
 def checked(text: str, output_format: str, other_databases: Iterable[str], forbidden: Forbidden) -> str:
     """The text to run, with its FORMAT clause. One that it had already wins."""
     if not STATEMENTS.match(text):
-        raise RefusedError(
+        raise SqlRefusedError(
             "SQL is read-only: give one SELECT, DESCRIBE, EXISTS, EXPLAIN of a SELECT, or SHOW of "
             "TABLES, COLUMNS, INDEXES, CREATE TABLE, DATABASES or FUNCTIONS."
         )
@@ -90,19 +90,19 @@ def checked(text: str, output_format: str, other_databases: Iterable[str], forbi
         text, output_format = text.removesuffix(f" FORMAT {tokens[-1]}"), tokens[-1].strip("`")
         del tokens[-2:]
     if not FORMATS.fullmatch(output_format):
-        raise RefusedError(
+        raise SqlRefusedError(
             f"{output_format} is not an output format that SQL may use. Try JSONEachRow, CSV or Parquet."
         )
     databases = {name.lower() for name in other_databases}
     for refusal in (*_clauses(tokens), *_functions(tokens, forbidden), *_tables(tokens, databases)):
-        raise RefusedError(f"SQL may not use {refusal}.")
+        raise SqlRefusedError(f"SQL may not use {refusal}.")
     return f"{text} FORMAT {output_format}"
 
 
 def _tokens(text: str) -> Iterator[str]:
     for match in TOKEN.finditer(text):
         if match["odd"]:  # ClickHouse might split what follows otherwise than we do
-            raise RefusedError(f"SQL may not use {match['odd']!r} outside quotes.")
+            raise SqlRefusedError(f"SQL may not use {match['odd']!r} outside quotes.")
         if match["token"]:
             yield match["token"]
 
