@@ -225,7 +225,7 @@ def test_the_placement_of_a_rejected_window_is_sent_on_its_own(
         relay.script = [(413, b""), "pass", (413, b"") if is_the_cause else "pass"]
         recorder.set_placement([[1, 0]], gpus=2)
         recorder.record(0, PICK)
-        wait_until(messages)
+        wait_until(lambda: not relay.script)
         recorder.record(0, PICK - 1)
     assert collector.counts(name, 1, 2)[0, 0] == 1
     assert select("physical_to_logical", "moe_placements") == ([] if is_the_cause else [([1, 0],)])

@@ -67,6 +67,8 @@ def test_the_most_specific_address_wins(monkeypatch):
         (None, {"PROTOCOL": "grpc", "ENDPOINT": "https://relay", "INSECURE": "true"}, "grpcs://relay:443"),
         (None, {"PROTOCOL": "grpc", "ENDPOINT": "relay:9"}, "grpcs://relay:9"),
         (None, {"PROTOCOL": "grpc", "ENDPOINT": "relay:9", "LOGS_INSECURE": "True"}, "grpc://relay:9"),
+        (None, {"PROTOCOL": "grpc", "ENDPOINT": "http://relay:4318"}, "http://relay:4318/v1/logs"),
+        (None, {"PROTOCOL": "grpc", "LOGS_ENDPOINT": "http://relay:9/v1/logs"}, "http://relay:9/v1/logs"),
         ("grpc://collector", {"PROTOCOL": "http/protobuf"}, "grpc://collector:4317"),
         ("http://collector:4317", {"PROTOCOL": "grpc"}, "grpc://collector:4317"),
         ("http://collector:4318", {"PROTOCOL": "grpc"}, "http://collector:4318/v1/logs"),
@@ -98,6 +100,12 @@ def test_grpc_without_its_extra_prints_the_install_line(name, monkeypatch):
     monkeypatch.delitem(sys.modules, "moescope_hooks.delivery.grpc_transport", raising=False)
     with pytest.raises(ValueError, match=r"pip install 'moescope\[grpc\]'"):
         Recorder(model=name, layers=1, experts=1, endpoint=f"grpc://127.0.0.1:{free_port()}")
+
+
+def test_the_default_address_needs_no_extra(otlp, monkeypatch):
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    otlp(PROTOCOL="grpc")
+    assert for_windows(None).url == "http://127.0.0.1:4318/v1/logs"
 
 
 @pytest.mark.parametrize("value", ["soon", "0", "inf", "nan"])

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Literal
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -89,7 +90,12 @@ def _standard_url(signal: Signal) -> str | None:
     if wants_grpc and "://" not in address:
         address = f"{'grpc' if _option(signal, 'INSECURE').lower() == 'true' else 'grpcs'}://{address}"
     url = checked_collector_url(address)
-    if wants_grpc or urlsplit(url).scheme in GRPC_SCHEMES:
+    parts = urlsplit(url)
+    # The protocol may be meant for the application's other signals.
+    is_plainly_http = parts.port == DEFAULT_PORT or (
+        url.endswith(LOGS_PATH) and parts.port != DEFAULT_GRPC_PORT
+    )
+    if parts.scheme in GRPC_SCHEMES or (wants_grpc and not is_plainly_http):
         return _grpc_url(url)
     if _variable(f"{signal.upper()}_ENDPOINT"):  # used as it is, with no path added
         return address
@@ -97,7 +103,7 @@ def _standard_url(signal: Signal) -> str | None:
 
 
 def _default_url() -> str:
-    if _wants_grpc("logs"):
+    if _wants_grpc("logs") and find_spec("grpc"):
         return f"grpc://{DEFAULT_HOST}:{DEFAULT_GRPC_PORT}"
     return f"http://{DEFAULT_HOST}:{DEFAULT_PORT}{LOGS_PATH}"
 
