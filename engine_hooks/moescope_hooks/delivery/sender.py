@@ -104,6 +104,7 @@ class Sender:
             while not self._out_of_time:
                 was_last = self._has_cut_last
                 self._backlog.send()
+                was_last |= self._has_cut_last and self._backlog.failures > 0  # it came during this try
                 if was_last and not self._backlog.picks:  # a mere goodbye gets one try
                     return
                 if not self._closing:  # which gives its own verdict
