@@ -2,16 +2,8 @@ import pytest
 import transformers
 from safetensors.torch import load_file, save_file
 
-from engines.sglang.harness import (
-    EXACT_OPTIONS,
-    EXPERTS,
-    PROMPTS,
-    TOP_K,
-    Engines,
-    generation,
-    recording_into,
-    save_model,
-)
+from engines.common import recording_into
+from engines.sglang.harness import EXACT_OPTIONS, EXPERTS, PROMPTS, TOP_K, Engines, generation, save_model
 
 
 @pytest.fixture(scope="session")

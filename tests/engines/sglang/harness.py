@@ -3,21 +3,20 @@
 import base64
 import json
 import os
+import random
 import subprocess
-import time
 from collections import Counter
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import httpx
 import numpy as np
 import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from support import ROOT, free_port, wait_until
+from engines.common import notices
+from support import ROOT
 
 PYTHON = ROOT / ".engines/sglang-1.0/bin/python"
 INSIDE = Path(__file__).with_name("inside")
@@ -67,10 +66,6 @@ def cpu_environment(folder, ranks=1):
     return loopback_environment(folder) | cpu
 
 
-def recording_into(collector):
-    return {"MOESCOPE_URL": collector.url, "MOESCOPE_SAMPLE_RATE": "1"}
-
-
 def generation(prompts, **options):
     return {"input_ids": list(prompts.values()), "rid": list(prompts), "sampling_params": SAMPLING} | options
 
@@ -98,7 +93,7 @@ class Run(NamedTuple):
 
     @property
     def messages(self):
-        return [line for line in self.log.splitlines() if "moescope " in line or "moescope," in line]
+        return notices(self.log)
 
     def tally(self, *, is_draft=False):
         """`(layer, ids, gates)` of each token, from the `tally` condition."""
@@ -124,12 +119,13 @@ class Engines:
 
     def run(self, batches, environment, conditions, options):
         folder = self._folders.mktemp("engine")
-        ranks = options.get("tp_size", 1) * options.get("pp_size", 1)
+        ranks = options.get("tp_size", 1) * options.get("pp_size", 1) * options.get("dp_size", 1)
+        port = random.randrange(10_000, 20_000)  # SGLang takes some above it, so not where clients get theirs
         job = {
             "folder": str(folder),
             "environment": cpu_environment(folder, ranks) | environment,
             "conditions": conditions,
-            "options": CPU_OPTIONS | {"port": free_port(), "watchdog_timeout": 120} | options,
+            "options": CPU_OPTIONS | {"port": port, "watchdog_timeout": 120} | options,
             "batches": batches,
         }
         print(json.dumps(job), file=self._process.stdin, flush=True)
@@ -140,36 +136,6 @@ class Engines:
 
     def close(self):
         self._process.communicate(timeout=60)
-
-
-@contextmanager
-def running_server(launch, options, environment, folder):
-    """Yields a client once the server has warmed up. SIGTERM then ends it."""
-    port = free_port()
-    flags = [
-        f"--{option.replace('_', '-')}" + ("" if value is True else f"={value}")
-        for option, value in (options | {"host": "127.0.0.1", "port": port}).items()
-    ]
-    log = folder / "log"
-    with log.open("w") as file:
-        server = subprocess.Popen(
-            [*launch, "serve", *flags], env=os.environ | environment, stdout=file, stderr=file, cwd=folder
-        )
-
-    def is_healthy():
-        assert server.poll() is None, log.read_text()[-6000:]
-        with suppress(httpx.ConnectError):
-            if http.get("/health").is_success:
-                return True
-        return time.sleep(0.5)
-
-    try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as http:
-            wait_until(is_healthy, 600)
-            yield http
-    finally:
-        server.terminate()
-        server.wait(120)
 
 
 def returned_picks(replies, layers):
@@ -207,18 +173,3 @@ def assert_stored(collector, model, tally):
     for row in collector.trace(model):
         stored[row["layer_idx"], row["expert_idx"]] += row["token_count"] * row["gate_score"]
     assert dict(stored) == pytest.approx(dict(weights), rel=0.01)
-
-
-def last_windows(collector, model):
-    """Each rank's."""
-    latest = "ORDER BY rank, timestamp DESC, state LIMIT 1 BY rank"
-    return collector.rows(f"SELECT * FROM moe_windows WHERE model = '{model}' {latest}")
-
-
-def audit(collector, model, column):
-    """The column's sum for each rank that counts."""
-    where = f"model = '{model}' AND NOT mirror"
-    rows = collector.rows(
-        f"SELECT sum({column}) AS n FROM moe_layer_audit WHERE {where} GROUP BY rank ORDER BY rank"
-    )
-    return [row["n"] for row in rows]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from engines.sglang.harness import EXPERTS, PROMPTS, TOP_K, assert_stored, audit, last_windows, stored_picks
+from engines.common import audited, last_windows
+from engines.sglang.harness import EXPERTS, PROMPTS, TOP_K, assert_stored, stored_picks
 
 STEPS, DRAFT_TOKENS = 3, 4
 MTP = {
@@ -42,7 +43,7 @@ def test_drafts_and_fused_shared_experts_are_kept_apart(serve, collector, name, 
         tally = run.tally(is_draft=role == "draft")
         assert all(ids[TOP_K:] == [EXPERTS] for _, ids, _ in tally)
         assert_stored(collector, model, tally)
-        assert audit(collector, model, "shared_picks") == [len(tally)]
+        assert audited(collector, model, "shared_picks", by="rank") == [len(tally)]
         assert [(row["role"], row["state"]) for row in last_windows(collector, model)] == [(role, "closed")]
 
 

@@ -1,15 +1,7 @@
 """The forms that picks take on their way to the experts, against a tally at SGLang's router."""
 
-from engines.sglang.harness import (
-    NEW_TOKENS,
-    PROMPTS,
-    TOP_K,
-    assert_stored,
-    audit,
-    last_windows,
-    returned_picks,
-    stored_picks,
-)
+from engines.common import audited, last_windows
+from engines.sglang.harness import NEW_TOKENS, PROMPTS, TOP_K, assert_stored, returned_picks, stored_picks
 
 TOKENS = sum(len(prompt) + NEW_TOKENS - 1 for prompt in PROMPTS.values())
 
@@ -26,6 +18,15 @@ def test_packed_and_late_picks_count_and_a_kernel_that_hides_them_is_reported(se
     assert window["problem"] in message
 
 
+def test_a_kernel_that_routes_internally_is_asked_for_its_ids(serve, collector, name):
+    """But not while FlashInfer tunes it, as in layer 1 here. The step is not folded in the symmetric pool."""
+    run = serve(conditions=["trtllm_kernel", "symmetric_combine"], tp_size=2, attn_dp_size=2)
+
+    assert stored_picks(collector, name) == returned_picks(run.replies, [0, 2])
+    assert {row["gate_score"] for row in collector.trace(name)} == {None}
+    assert run.messages == []
+
+
 def test_mega_moe_counts_and_a_path_around_every_tap_is_reported(serve, collector, name):
     run = serve(conditions=["mega_moe"])
 
@@ -39,13 +40,13 @@ def test_zero_experts_are_not_expert_0(serve, collector, name):
 
     assert_stored(collector, name, run.tally())
     assert stored_picks(collector, name).total() < 3 * TOKENS * TOP_K
-    assert audit(collector, name, "skipped_picks")[0] > 0
+    assert audited(collector, name, "skipped_picks", by="rank")[0] > 0
 
 
 def test_compiled_layers_count_without_a_graph_break_or_padding(serve, collector, name):
     run = serve(conditions=["compiled_and_padded"])
 
     assert stored_picks(collector, name) == returned_picks(run.replies, range(3))
-    assert "moescope.record" in (run.folder / "graph.py").read_text()
-    assert audit(collector, name, "padding_tokens") == [3 * (NEW_TOKENS * 64 - TOKENS)]
+    assert "torch.ops.moescope." in (run.folder / "graph.py").read_text()
+    assert audited(collector, name, "padding_tokens", by="rank") == [3 * (NEW_TOKENS * 64 - TOKENS)]
     assert run.messages == []

@@ -4,26 +4,13 @@ from collections import Counter
 
 import pytest
 
-from engines.sglang.harness import (
-    EXPERTS,
-    PROMPTS,
-    audit,
-    generation,
-    last_windows,
-    returned_picks,
-    stored_picks,
-)
+from engines.common import audited, last_windows, placements
+from engines.sglang.harness import EXPERTS, PROMPTS, generation, returned_picks, stored_picks
 
 
 def on_rank(rank, turn, *lengths):
     prompts = {f"{rid}-{turn}": ids for rid, ids in PROMPTS.items() if len(ids) in lengths}
     return generation(prompts, routed_dp_rank=rank)
-
-
-def placements(collector, name):
-    rows = collector.rows(f"SELECT * FROM moe_placements WHERE model = '{name}' ORDER BY since, layer_idx")
-    assert {row["gpus"] for row in rows} == {2}
-    return [(row["layer_idx"], tuple(row["physical_to_logical"])) for row in rows]
 
 
 def test_tensor_parallel_ranks_count_once_under_a_static_placement(serve, collector, name):
@@ -34,7 +21,16 @@ def test_tensor_parallel_ranks_count_once_under_a_static_placement(serve, collec
     ranks = [(row["rank"], row["ranks"], row["gpu_id"], row["mirror"], row["state"]) for row in windows]
     assert ranks == [(0, 2, 0, False, "closed"), (1, 2, 1, True, "closed")]
     assert len({row["replica"] for row in windows}) == 1
-    assert set(placements(collector, name)) == {(layer, tuple(range(EXPERTS))) for layer in range(3)}
+    placed = [(row["gpus"], row["physical_to_logical"]) for row in placements(collector, name)]
+    assert placed == [(2, list(range(EXPERTS)))] * 3  # each layer, from one rank
+
+
+def test_each_copy_of_the_model_is_a_replica(serve, collector, name):
+    run = serve(dp_size=2)
+
+    assert stored_picks(collector, name) == returned_picks(run.replies, range(3))
+    copies = [(row["replica"][-2:], row["rank"], row["ranks"]) for row in last_windows(collector, name)]
+    assert copies == [("/0", 0, 1), ("/1", 0, 1)]
 
 
 def test_pipeline_stages_count_their_own_layers(serve, collector, name):
@@ -50,7 +46,7 @@ def test_gathered_rows_count_once_and_padding_and_idle_ranks_never(serve, collec
 
     assert stored_picks(collector, name) == returned_picks(run.replies, range(3))
     assert [row["mirror"] for row in last_windows(collector, name)] == [False, True, False, True]
-    assert all(audit(collector, name, "padding_tokens"))
+    assert all(audited(collector, name, "padding_tokens", by="rank"))
     by_rank = stored_picks(collector, name, ("request_id", "rank"))
     assert {(rid[-1], rank) for rid, rank in by_rank if "-" in rid} == {("a", 0), ("b", 2)}
 
@@ -75,10 +71,12 @@ def test_scattered_rows_all_count(serve, collector, name, deepseek, options):
     )
 
     assert stored_picks(collector, name) == returned_picks(run.replies, [1, 2])
-    assert [tokens > 0 for tokens in audit(collector, name, "tokens")] == [True, True]
-    assert audit(collector, name, "invalid_ids") == [0, 0]
+    assert [tokens > 0 for tokens in audited(collector, name, "tokens", by="rank")] == [True, True]
+    assert audited(collector, name, "invalid_ids", by="rank") == [0, 0]
     assert (run.folder / "overlapped").exists() == ("enable_two_batch_overlap" in options)
-    assert all(audit(collector, name, "shared_picks")) == ("enforce_shared_experts_fusion" in options)
+    assert all(audited(collector, name, "shared_picks", by="rank")) == (
+        "enforce_shared_experts_fusion" in options
+    )
 
 
 def test_eplb_moves_are_followed(serve, collector, name):
@@ -95,9 +93,10 @@ def test_eplb_moves_are_followed(serve, collector, name):
     )
 
     assert stored_picks(collector, name) == returned_picks(run.replies, range(3))
-    maps = [experts for layer, experts in placements(collector, name) if layer == 0]
+    maps = [tuple(row["physical_to_logical"]) for row in placements(collector, name) if row["layer_idx"] == 0]
     assert maps[0] == (*range(EXPERTS), 0, 1)
     assert len(set(maps)) > 2
+    assert maps[1] != maps[0]  # not the other rank's copy of it
     slots = Counter()
     for row in collector.rows(f"SELECT slot, token_count FROM moe_slot_load WHERE model = '{name}'"):
         slots[row["slot"]] += row["token_count"]

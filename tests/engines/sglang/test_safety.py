@@ -5,7 +5,8 @@ import json
 import pytest
 import transformers
 
-from engines.sglang.harness import PROMPTS, TOP_K, generation, last_windows, save_model, stored_picks
+from engines.common import last_windows
+from engines.sglang.harness import PROMPTS, TOP_K, generation, save_model, stored_picks
 
 
 def test_without_the_variable_nothing_happens(unrecorded):
@@ -18,24 +19,22 @@ def test_without_the_variable_nothing_happens(unrecorded):
 
 
 def test_a_dense_model_is_left_alone(serve, collector, name, tmp_path):
-    run = serve(model=save_model(tmp_path, transformers.Qwen3Config, num_hidden_layers=1), exact=False)
+    dense = save_model(tmp_path, transformers.Qwen3Config, num_hidden_layers=1)
+
+    run = serve(model=dense, conditions=["note_shutdown"], exact=False)
 
     assert len(run.replies) == len(PROMPTS)
     assert (run.messages, last_windows(collector, name)) == ([], [])
+    assert not (run.folder / "asked to stop").exists()  # which Engine.shutdown would wait for
 
 
-@pytest.mark.parametrize(
-    ("condition", "cause"),
-    [("moved_class", "FrozenKVMTPCudaGraphRunner"), ("moved_attribute", "num_global_routed_experts")],
-)
-def test_moved_internals_get_one_warning(serve, collector, name, unrecorded, condition, cause):
-    run = serve(conditions=[condition])
+def test_a_moved_hook_gets_one_warning(serve, unrecorded):
+    run = serve(conditions=["moved_class"])
 
     (message,) = run.messages
-    assert "cannot attach to SGLang 1.0" in message
-    assert cause in message
+    assert "cannot attach to this SGLang" in message
+    assert "FrozenKVMTPCudaGraphRunner" in message
     assert run.tokens == unrecorded.tokens
-    assert last_windows(collector, name) == []
 
 
 def test_a_fault_ends_the_recording_and_not_the_serving(serve, collector, name, unrecorded):
@@ -50,13 +49,22 @@ def test_a_fault_ends_the_recording_and_not_the_serving(serve, collector, name, 
     assert by_layer[0,] == by_layer[1,] == by_layer[2,] >= TOP_K  # of the whole passes before it
 
 
-def test_experts_that_cannot_be_seen_are_refused_aloud(serve, collector, name, unrecorded):
-    run = serve(conditions=["own_experts"])
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("own_experts", "not built on SGLang's FusedMoE"),
+        ("moved_attribute", "num_global_routed_experts"),
+        ("ray_actors", "--use-ray"),
+        ("unseen_capture", "torch does not see the capture"),
+    ],
+)
+def test_what_cannot_be_seen_is_refused_aloud(serve, collector, name, unrecorded, condition, cause):
+    run = serve(conditions=[condition])
 
     assert run.tokens == unrecorded.tokens
     (window,) = last_windows(collector, name)
     assert (window["state"], stored_picks(collector, name)) == ("fault", {})
-    assert "not built on SGLang's FusedMoE" in window["problem"]
+    assert cause in window["problem"]
     assert len(run.messages) == 1
 
 

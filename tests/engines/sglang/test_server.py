@@ -1,25 +1,21 @@
 """`sglang serve` as a user runs it, from its warm-up to SIGTERM."""
 
-import json
 import os
 import socket
 
 import pytest
 
+from engines.common import audited, last_windows, notices, recording_into, running_server
 from engines.sglang.harness import (
     CPU_OPTIONS,
     EXACT_OPTIONS,
     INSIDE,
     PROMPTS,
     PYTHON,
-    audit,
     cpu_environment,
     generation,
-    last_windows,
     loopback_environment,
-    recording_into,
     returned_picks,
-    running_server,
     stored_picks,
 )
 
@@ -30,18 +26,18 @@ def test_a_server_records_its_clients_exactly_and_nothing_else(collector, name, 
     # Prompts are cut into chunks, which share their batches with earlier requests' decodes.
     options |= {"warmups": "short", "chunked_prefill_size": 8, "enable_mixed_chunk": True}
 
-    with running_server([PYTHON, INSIDE / "server.py"], options, environment, tmp_path) as http:
+    with running_server([PYTHON, INSIDE / "server.py", "serve"], options, environment, tmp_path) as http:
         replies = http.post("/generate", json=generation(PROMPTS, return_routed_experts=True)).json()
         assert http.get("/health_generate").is_success
 
     assert stored_picks(collector, name) == returned_picks(replies, range(3))
     assert [reply["output_ids"] for reply in replies] == unrecorded.tokens
-    assert audit(collector, name, "padding_tokens")[0] > 0  # the warm-ups and health checks
+    assert audited(collector, name, "padding_tokens", by="rank")[0] > 0  # the warm-ups and health checks
     assert all(row["latency_us"] > 0 for row in collector.trace(name))
     (window,) = last_windows(collector, name)
     assert (window["state"], window["problem"], window["revision"]) == ("closed", "", "v7")
     assert window["replica"] == f"{socket.gethostname()}:{http.base_url.port}"
-    assert "moescope " not in (tmp_path / "log").read_text()
+    assert notices((tmp_path / "log").read_text()) == []
 
 
 def test_a_warm_up_in_a_clients_batch_is_left_out(serve, collector, name):
@@ -60,11 +56,11 @@ def test_graph_replays_count_exactly_on_a_gpu(collector, name, qwen, tmp_path, p
     graphs = {"decode": {"backend": "full", "bs": [1, 2, 4, 8]}, "prefill": {"backend": prefill_graphs}}
     options = EXACT_OPTIONS | {"model_path": qwen, "served_model_name": name, "max_total_tokens": 4096}
     options |= {
-        "cuda_graph_config": json.dumps(graphs),
+        "cuda_graph_config": graphs,
         "moe_runner_backend": "triton",
         "decode_log_interval": 1,
     }
-    launch = [os.environ["SGLANG_GPU_PYTHON"], "-c", "from sglang.cli.main import main; main()"]
+    launch = [os.environ["SGLANG_GPU_PYTHON"], "-c", "from sglang.cli.main import main; main()", "serve"]
     replies = []
 
     with running_server(launch, options, environment, tmp_path) as http:

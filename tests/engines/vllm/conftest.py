@@ -2,7 +2,8 @@ import functools
 
 import pytest
 
-from engines.vllm.harness import Engines, recording_into
+from engines.common import recording_into
+from engines.vllm.harness import Engines
 from engines.vllm.reference import PROMPTS, Reference
 
 

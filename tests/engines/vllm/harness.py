@@ -2,12 +2,12 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from engines.common import notices
 from support import ROOT, free_port, wait_until
 
 INSIDE = Path(__file__).parent / "inside"
@@ -45,17 +45,13 @@ def python_of(version):
     return ROOT / ".engines" / f"vllm-{version}" / "bin" / "python"
 
 
-def recording_into(collector):
-    return {"MOESCOPE_URL": collector.url, "MOESCOPE_SAMPLE_RATE": "1"}
-
-
 @dataclass
 class Run:
     answers: dict  # by request id: prompt, tokens, text, routed
     logs: list  # by rank
 
     def notices(self, rank=0):
-        return [line for line in self.logs[rank].splitlines() if re.search(r"\bmoescope,? \w", line)]
+        return notices(self.logs[rank])
 
 
 class Engines:

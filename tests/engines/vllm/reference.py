@@ -59,19 +59,3 @@ def recorded_picks(collector, model, layers=LAYERS, experts=EXPERTS):
         request = row["request_id"].rpartition("-")[0]  # vLLM appends a random part
         picks[request, row["phase"]][row["layer_idx"], row["expert_idx"]] += row["token_count"]
     return {key: counts.tolist() for key, counts in picks.items()}
-
-
-def audited(collector, model, column):
-    """The column's total in each layer, over the ranks that count."""
-    rows = collector.rows(
-        f"SELECT sum({column}) AS total FROM moe_layer_audit WHERE model = '{model}' AND NOT mirror "
-        "GROUP BY layer_idx ORDER BY layer_idx"
-    )
-    return [row["total"] for row in rows]
-
-
-def last_windows(collector, model):
-    """Each rank's last word."""
-    return collector.rows(
-        f"SELECT * FROM moe_windows WHERE model = '{model}' ORDER BY rank, timestamp DESC LIMIT 1 BY rank"
-    )

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from engines.vllm.reference import EVERY_RUNNER, audited, last_windows, recorded_picks
+from engines.common import audited, last_windows
+from engines.vllm.reference import EVERY_RUNNER, recorded_picks
 from models import EXPERTS, LAYERS, TOP_K
 
 TOKENS = 5 + 23 + 1 + 3 * 3  # the prompts, and three decode steps of each
@@ -34,6 +35,12 @@ def test_vllm_still_returns_the_routed_experts(serve, tiny, collector, name, ker
         in_prompt = np.array(answer["routed"][: len(answer["prompt"])])  # [tokens, layers, top_k]
         returned = [np.bincount(ids.ravel(), minlength=EXPERTS).tolist() for ids in in_prompt.swapaxes(0, 1)]
         assert returned == expected[request, "prefill"]
+
+
+def test_kernels_are_not_asked_for_ids_while_flashinfer_tunes_them(serve, tiny, collector, name):
+    run = serve(conditions=["monolithic", "autotuned"])
+    assert recorded_picks(collector, name) == tiny.picks(run.answers)
+    assert run.notices() == []
 
 
 def test_zero_experts_are_not_counted_as_expert_0(serve, tiny, collector, name):

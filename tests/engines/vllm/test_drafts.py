@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import transformers
 
-from engines.vllm.reference import PROMPTS, SIZES, audited, recorded_picks
+from engines.common import audited
+from engines.vllm.reference import PROMPTS, SIZES, recorded_picks
 from models import EXPERTS, LAYERS, TOP_K, VOCABULARY
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engines.common import audited, last_windows
 from engines.vllm.harness import LOCAL_ONLY
-from engines.vllm.reference import audited, last_windows
 from models import EXPERTS, LAYERS
 
 PYTHON = os.environ.get("VLLM_GPU_PYTHON")

@@ -1,21 +1,15 @@
 """A real model, in one process and behind vLLM's own server with two workers."""
 
-import json
-import os
-import signal
-import subprocess
+import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 
-import httpx
 import pytest
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from engines.vllm.harness import LOCAL_ONLY, ON_THE_CPU, OPTIONS, python_of, recording_into
-from engines.vllm.reference import last_windows
-from support import free_port, wait_until
+from engines.common import last_windows, recording_into, running_server
+from engines.vllm.harness import LOCAL_ONLY, ON_THE_CPU, OPTIONS, python_of
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LAYERS, TOP_K, NEW_TOKENS = 24, 8, 4
@@ -61,44 +55,13 @@ def test_on_one_rank(serve, granite, without_plugin, collector, name):
     assert_exact(collector, name, run.answers)
 
 
-@contextmanager
-def vllm_serve(model, environment, log, **options):
-    port = free_port()
-    command = [python_of("0.36").with_name("vllm"), "serve", model, "--host=127.0.0.1", f"--port={port}"]
-    for option, value in (OPTIONS | options).items():
-        if isinstance(value, bool):
-            command.append(f"--{'' if value else 'no-'}{option.replace('_', '-')}")
-        else:
-            command.append(f"--{option}={json.dumps(value) if isinstance(value, dict) else value}")
-    environment = os.environ | LOCAL_ONLY | ON_THE_CPU | environment
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            command, env=environment, stdout=output, stderr=output, start_new_session=True
-        ) as server,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300) as client,
-    ):
-        try:
-            wait_until(
-                lambda: server.poll() is not None or "startup complete" in log.read_text(), seconds=600
-            )
-            assert server.poll() is None, log.read_text()[-6000:]
-            yield client
-            server.terminate()
-            server.wait(60)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-
-
 def test_behind_the_server_on_two_ranks(granite, without_plugin, collector, name, tmp_path):
-    # With so long a window, only the workers' shutdown delivers it. Given no time, vLLM kills them.
-    environment = recording_into(collector) | {"MOESCOPE_WINDOW_S": "3600", "VLLM_CACHE_ROOT": str(tmp_path)}
-    options = {"tensor_parallel_size": 2, "served_model_name": name, "shutdown_timeout": 30}
-    with (
-        vllm_serve(granite, environment, tmp_path / "log", **options) as client,
-        ThreadPoolExecutor() as users,
-    ):
+    # With so long a window, only the stop delivers it, at which vLLM kills the workers at once.
+    environment = LOCAL_ONLY | ON_THE_CPU | recording_into(collector)
+    environment |= {"MOESCOPE_WINDOW_S": "3600", "VLLM_CACHE_ROOT": str(tmp_path)}
+    command = [python_of("0.36").with_name("vllm"), "serve", granite]
+    options = OPTIONS | {"tensor_parallel_size": 2, "served_model_name": name}
+    with running_server(command, options, environment, tmp_path) as client, ThreadPoolExecutor() as users:
 
         def ask(request):
             body = {
@@ -118,4 +81,4 @@ def test_behind_the_server_on_two_ranks(granite, without_plugin, collector, name
         (0, 2, 0, False, "closed"),
         (1, 2, 1, True, "closed"),
     ]
-    assert windows[0]["replica"] == windows[1]["replica"] != ""
+    assert {window["replica"] for window in windows} == {socket.gethostname()}

@@ -1,28 +1,20 @@
 """Whole engines of several ranks, against transformers: every token is counted by exactly one."""
 
+import socket
+
 import numpy as np
 import pytest
 
-from engines.vllm.reference import (
-    EVERY_RUNNER,
-    OTHER_PROMPTS,
-    PROMPTS,
-    audited,
-    last_windows,
-    recorded_picks,
-)
+from engines.common import audited, last_windows, placements
+from engines.vllm.reference import EVERY_RUNNER, OTHER_PROMPTS, PROMPTS, recorded_picks
 from models import EXPERTS, LAYERS
 
 EPLB = {"window_size": 2, "step_interval": 3, "num_redundant_experts": 2, "use_async": False}
 
 
-def placements(collector, model):
-    return collector.rows(f"SELECT * FROM moe_placements WHERE model = '{model}' ORDER BY since, layer_idx")
-
-
 def roles(collector, model):
     windows = last_windows(collector, model)
-    assert len({window["replica"] for window in windows}) == 1
+    assert {window["replica"] for window in windows} == {socket.gethostname()}
     assert {(window["ranks"], window["state"]) for window in windows} == {(len(windows), "closed")}
     return ["mirror" if window["mirror"] else "counts" for window in windows]
 

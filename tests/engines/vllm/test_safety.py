@@ -2,7 +2,8 @@
 
 import pytest
 
-from engines.vllm.reference import SIZES, audited, last_windows, recorded_picks
+from engines.common import audited, last_windows
+from engines.vllm.reference import SIZES, recorded_picks
 from models import LAYERS, tiny_model
 
 
@@ -59,6 +60,13 @@ def test_routers_that_vllm_compiles_are_refused(serve, tiny, collector, name):
     assert "--enforce-eager" in only_notice(run)
     assert [window["state"] for window in last_windows(collector, name)] == ["fault"]
     assert collector.trace(name) == []
+
+
+@pytest.mark.parametrize("version", ["0.36"])
+def test_a_flashinfer_mode_that_may_not_write_the_ids_is_refused(serve, collector, name):
+    run = serve(conditions=["monolithic"], environment={"FLASHINFER_DIST_AWARE_AUTOTUNE": "1"})
+    assert "does not give the ids" in only_notice(run)
+    assert [window["state"] for window in last_windows(collector, name)] == ["fault"]
 
 
 @pytest.mark.parametrize("version", ["0.36"])

@@ -1,13 +1,10 @@
 """The SGLang plugin. SGLang calls `register` in each of its processes, before it builds anything."""
 
-import logging
 import multiprocessing
 import sys
-from importlib.metadata import version
 
 from moescope_hooks.adapters.engine_settings import is_enabled
-
-logger = logging.getLogger("moescope")
+from moescope_hooks.adapters.refusal import log_refusal
 
 
 def register() -> None:
@@ -23,13 +20,4 @@ def register() -> None:
         hooks.install(front_end=is_launcher or "sglang.srt.entrypoints.http_server" in sys.modules)
     except Exception as error:
         if is_launcher:
-            warn_untouched(error)
-
-
-def warn_untouched(error: Exception) -> None:
-    logger.warning(
-        "moescope cannot attach to SGLang %s, which serves on untouched and unrecorded. %s: %s",
-        version("sglang"),
-        type(error).__name__,
-        error,
-    )
+            log_refusal("SGLang", error)

@@ -10,8 +10,11 @@ from typing import Any
 import requests
 from sglang.srt.managers.io_struct import ShutdownReq
 from sglang.srt.managers.tokenizer_manager import collect_scheduler_processes
+from sglang.srt.runtime_context import get_serving
 
+from moescope_hooks.adapters.refusal import log_refusal, report_refusal
 from moescope_hooks.adapters.sglang.batches import WARM_UP_PREFIX
+from moescope_hooks.adapters.sglang.model import server_name
 
 logger = logging.getLogger("moescope")
 
@@ -41,19 +44,40 @@ async def mark_custom_warm_ups(execute: Callable[..., Awaitable[None]], *args: A
         del manager.generate_request
 
 
+def report_ray(launched: Any, *_: Any, **__: Any) -> None:
+    """SGLang loads no plugins in the schedulers that are Ray's actors, so only the launcher can say so."""
+    try:
+        manager, _, _, schedulers = launched[:4]
+        if hasattr(schedulers, "scheduler_actors") and _may_have_experts(manager):
+            error = NotImplementedError("SGLang loads no plugins in Ray's actors; start it without --use-ray")
+            report_refusal(error, {"model": get_serving().served_model_name, "replica": server_name()})
+    except Exception as error:
+        log_refusal("SGLang", error)
+
+
 def stop_schedulers(engine: Any, *_: Any, **__: Any) -> None:
     """`Engine.shutdown` kills them, with their last windows. First ask them to stop, as the server does."""
     try:
         manager = engine.tokenizer_manager
-        if not engine._attached and manager is not None and collect_scheduler_processes():
-            if manager._subprocess_watchdog is not None:  # or it takes their exit for a crash
-                manager._subprocess_watchdog.stop()
-            manager._dispatch_to_scheduler(ShutdownReq())
-            deadline = time.monotonic() + STOP_TIMEOUT_S
-            while collect_scheduler_processes() and time.monotonic() < deadline:
-                time.sleep(0.05)
+        owns_schedulers = not engine._attached and manager is not None and collect_scheduler_processes()
+        if not (owns_schedulers and _may_have_experts(manager)):
+            return
+        if manager._subprocess_watchdog is not None:  # or it takes their exit for a crash
+            manager._subprocess_watchdog.stop()
+        manager._dispatch_to_scheduler(ShutdownReq())
+        deadline = time.monotonic() + STOP_TIMEOUT_S
+        while collect_scheduler_processes() and time.monotonic() < deadline:
+            time.sleep(0.05)
     except Exception as error:
         logger.warning("moescope may lose its last window. %s: %s", type(error).__name__, error)
+
+
+def _may_have_experts(manager: Any) -> bool:
+    """This process has only the configuration, where each family has its own name for their number."""
+    if not hasattr(manager, "model_config"):  # with several tokenizer workers, or none
+        return True
+    settings = manager.model_config.hf_text_config.to_dict()
+    return any(value and ("expert" in name or "moe" in name) for name, value in settings.items())
 
 
 class _MarkingRequests:

@@ -6,7 +6,8 @@ from typing import Any
 
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from moescope_hooks.adapters.sglang import batches, front_end, layer, warn_untouched
+from moescope_hooks.adapters.refusal import log_refusal
+from moescope_hooks.adapters.sglang import batches, front_end, layer
 from moescope_hooks.adapters.sglang.runner import RunnerTap, attach
 
 CLOSE_TIMEOUT_S = 5.0  # for each of target and draft; SGLang kills a scheduler 15 s after asking it to stop
@@ -20,7 +21,7 @@ def _attach(_: None, runner: Any, *__: Any, **___: Any) -> None:
         if tap := attach(runner):
             _taps[runner] = tap
     except Exception as error:
-        warn_untouched(error)
+        log_refusal("SGLang", error)
 
 
 def _replay_draft(execute: Callable[..., Any], graphs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -58,6 +59,7 @@ SCHEDULER_HOOKS: Hooks = {
 FRONT_END_HOOKS: Hooks = {
     "entrypoints.http_server._wait_and_warmup": (front_end.mark_warm_up, HookType.BEFORE),
     "entrypoints.http_server.execute_warmups": (front_end.mark_custom_warm_ups, HookType.AROUND),
+    "entrypoints.engine.Engine._launch_subprocesses": (front_end.report_ray, HookType.AFTER),
     "entrypoints.engine.Engine.shutdown": (front_end.stop_schedulers, HookType.BEFORE),
 }
 

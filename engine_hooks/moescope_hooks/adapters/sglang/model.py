@@ -19,6 +19,13 @@ class MoeLayer(NamedTuple):
     experts: Any  # a FusedMoE
 
 
+class Place(NamedTuple):
+    copy: int  # of the model, under --dp-size
+    stage: int
+    tp_rank: int
+    tp_size: int
+
+
 def moe_layers(model: nn.Module) -> list[MoeLayer]:
     found = {
         experts: MoeLayer(block, experts)
@@ -55,31 +62,34 @@ def logical_experts(runner: Any, experts: Any) -> int:
 
 
 def identity(runner: Any) -> dict[str, Any]:
-    """The Recorder's options for it. A replica is one whole server."""
+    """The Recorder's options for it."""
     parallel, is_draft = get_parallel(), runner.is_draft_worker
     copy, stage, tp_rank, tp_size = place_in_server()
     stage, stages = (0, 1) if is_draft else (stage, parallel.pp_size)  # a draft is on the last stage alone
-    # The nodes of one server have only the address of their first one in common.
-    address = (
-        parallel.dist_init_addr if parallel.nnodes > 1 else f"{socket.gethostname()}:{get_serving().port}"
-    )
     return {
         "model": get_serving().served_model_name,
         "revision": runner.model_config.revision or "",
-        "replica": address,
-        "rank": (copy * stages + stage) * tp_size + tp_rank,
-        "ranks": parallel.dp_size * stages * tp_size,
+        "replica": server_name() + (f"/{copy}" if parallel.dp_size > 1 else ""),  # each has its own placement
+        "rank": stage * tp_size + tp_rank,
+        "ranks": stages * tp_size,
         "role": "draft" if is_draft else "target",
         "gpu_id": runner.gpu_id,
     }
 
 
+def server_name() -> str:
+    """The nodes of one server have only the address of their first one in common."""
+    parallel = get_parallel()
+    shared: str | None = parallel.dist_init_addr if parallel.nnodes > 1 else None
+    return shared or f"{socket.gethostname()}:{get_serving().port}"
+
+
 @cache
-def place_in_server() -> tuple[int, int, int, int]:
+def place_in_server() -> Place:
     """Kept from the target model, which loads first: a draft may be built in a narrower group of ranks."""
     parallel = get_parallel()
     copy = (parallel.dp_rank or 0) // parallel.attn_dp_size
-    return copy, parallel.pp_rank, parallel.tp_rank, parallel.tp_size
+    return Place(copy, parallel.pp_rank, parallel.tp_rank, parallel.tp_size)
 
 
 def refusal(runner: Any, layers: list[MoeLayer], layout: Layout) -> str | None:

@@ -23,25 +23,25 @@ class Placement:
             is_placed = self._gpus > 1 or get_exec().moe.ep_dispatch_algorithm is not None
         self.slots = slots if is_placed else None
 
-    def follow(self, tap: EngineTap) -> None:
+    def follow(self, tap: EngineTap, *, announce: bool) -> None:
+        """Every rank maps its ids through the placement, but one is enough to `announce` it."""
         if self.slots is None:
             return
-        self._announce(tap)
+        tap.recorder.set_placement(self._in_force(), self._gpus, announce=announce)
         if self._map is None:
             return
         update = self._map.update
 
-        def update_and_announce(*args: Any, **kwargs: Any) -> None:
+        def update_and_follow(*args: Any, **kwargs: Any) -> None:
             """It runs after a pass and on its stream, so the pass is still folded under the old map."""
             update(*args, **kwargs)
             with tap.guard():
-                self._announce(tap)
+                tap.recorder.set_placement(self._in_force(), self._gpus, announce=announce)
 
-        self._map.update = update_and_announce
+        self._map.update = update_and_follow
 
-    def _announce(self, tap: EngineTap) -> None:
+    def _in_force(self) -> Any:
+        """`[layers, slots]`, on the host."""
         if self._map is None:
-            experts = torch.arange(self._logical_experts, device="cpu").expand(len(self._layer_ids), -1)
-        else:
-            experts = self._map.physical_to_logical_map_cpu[self._layer_ids]
-        tap.recorder.set_placement(experts, self._gpus)
+            return torch.arange(self._logical_experts, device="cpu").expand(len(self._layer_ids), -1)
+        return self._map.physical_to_logical_map_cpu[self._layer_ids]

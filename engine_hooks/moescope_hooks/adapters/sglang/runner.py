@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from moescope_hooks.adapters.engine import EngineTap
-from moescope_hooks.adapters.sglang import model
+from moescope_hooks.adapters.refusal import report_refusal
+from moescope_hooks.adapters.sglang import model, trtllm
 from moescope_hooks.adapters.sglang.batches import rows_of
 from moescope_hooks.adapters.sglang.layer import UNSEEN, LayerTap
 from moescope_hooks.adapters.sglang.layout import Layout
@@ -20,12 +21,14 @@ def attach(runner: Any) -> "RunnerTap | None":
         layers = model.moe_layers(runner.model)
         if not layers and not model.has_experts(runner.model):
             return None
-        layout = Layout()
-        if (reason := model.refusal(runner, layers, layout)) is None:
+        try:
+            layout = Layout()
+            if reason := model.refusal(runner, layers, layout):
+                raise NotImplementedError(reason)
             return RunnerTap(runner, layers, layout)
-        # This recorder exists only to carry the reason.
-        EngineTap(layers=[0], experts=1, **model.identity(runner)).recorder.fail(NotImplementedError(reason))
-        return None
+        except Exception as error:
+            report_refusal(error, model.identity(runner))
+            return None
 
 
 class RunnerTap:
@@ -50,7 +53,8 @@ class RunnerTap:
         with self._tap.guard():
             has_zero_experts = model.has_zero_experts(runner.model)
             self._layers = [LayerTap(self._tap, layout, layer, has_zero_experts) for layer in layers]
-            placement.follow(self._tap)
+            placement.follow(self._tap, announce=model.place_in_server().tp_rank == 0)
+            trtllm.hook_kernels()
             for layer in self._layers:
                 layer.install(last_layer=self._layers[-1])
             runner.forward = functools.partial(self.serve, runner.forward)

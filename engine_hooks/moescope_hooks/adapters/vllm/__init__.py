@@ -1,13 +1,14 @@
 """The vLLM plugin. vLLM calls `register` in each of its processes, before it makes a worker."""
 
 import functools
-import logging
 from typing import Any
 
 from moescope_hooks.adapters.engine_settings import is_enabled
+from moescope_hooks.adapters.refusal import log_refusal
 from moescope_hooks.adapters.vllm.patches import Patches
+from moescope_hooks.adapters.vllm.stopping import ask_before_killing
 
-logger = logging.getLogger("moescope")
+_stand_down = functools.partial(log_refusal, "vLLM")
 
 
 @functools.cache  # vLLM may call a plugin more than once
@@ -20,23 +21,20 @@ def register() -> None:
 
         with Patches(_stand_down) as patches:
             patches.wrap(WorkerBase, "__init__", before=_await_model)
+            ask_before_killing(patches)
     except Exception as error:
         _stand_down(error)
 
 
 def _await_model(worker: Any, *_: Any, **__: Any) -> None:
     """By the end of `load_model`, the kernels are chosen and no graph has been captured."""
-
-    def loaded(_: None) -> None:
-        from moescope_hooks.adapters.vllm.worker import attach
-
-        attach(worker)
+    from moescope_hooks.adapters.vllm.identity import propose_replica
+    from moescope_hooks.adapters.vllm.worker import attach
 
     with Patches(_stand_down) as patches:
-        patches.wrap(worker, "load_model", after=loaded)
-
-
-def _stand_down(error: Exception) -> None:
-    logger.warning(
-        "moescope cannot attach to this vLLM, which serves on untouched. %s: %s", type(error).__name__, error
-    )
+        patches.wrap(
+            worker,
+            "load_model",
+            before=lambda *_, **__: propose_replica(worker),
+            after=lambda _: attach(worker),
+        )

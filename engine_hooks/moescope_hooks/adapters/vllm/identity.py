@@ -1,11 +1,10 @@
 """The names under which a worker reports."""
 
 import socket
-import zlib
 from contextlib import suppress
 from typing import Any
 
-from torch._C._distributed_c10d import PrefixStore, TCPStore
+import torch
 from torch.distributed.distributed_c10d import _get_default_store
 from vllm.distributed import get_dp_group, get_tp_group, get_world_group
 from vllm.platforms import current_platform
@@ -22,7 +21,7 @@ def identity_of(worker: Any, role: str) -> dict[str, Any]:
     return {
         "model": config.served_model_name,
         "revision": config.revision or getattr(config.hf_config, "_commit_hash", None) or "",
-        "replica": _replica(),
+        "replica": _replica(worker),
         "role": role,
         "rank": rank,
         "ranks": ranks,
@@ -30,15 +29,19 @@ def identity_of(worker: Any, role: str) -> dict[str, Any]:
     }
 
 
-def _replica() -> str:
-    """Where the ranks first met. All know it without asking, and no other running replica shares it."""
+def propose_replica(worker: Any) -> None:
+    """Before the model loads, so that rank 0's name is there when the others ask."""
+    if get_world_group().rank == 0:
+        _replica(worker)
+
+
+def _replica(worker: Any) -> str:
+    """The first name offered in the store where the ranks met. All agree on it, and none waits for it."""
+    name = socket.gethostname()
+    if worker.device.type == "cuda":  # containers may share a host name, and each have a GPU 0
+        name += f":GPU-{str(torch.cuda.get_device_properties(worker.device).uuid)[:8]}"
     store: Any = _get_default_store()
-    while isinstance(store, PrefixStore):
-        store = store.underlying_store
-    if not isinstance(store, TCPStore):  # a file
-        return f"{socket.gethostname()}:{zlib.crc32(store.path.encode()):08x}"
-    host = socket.gethostname() if store.host in ("127.0.0.1", "::1", "localhost") else store.host
-    return f"{host}:{store.port}"
+    return str(store.compare_set("moescope/replica", "", name).decode())
 
 
 def _gpu_id(worker: Any) -> int:

@@ -14,6 +14,7 @@ from vllm.config import CUDAGraphMode
 from vllm.forward_context import get_forward_context
 from vllm.v1.worker.ubatching import dbo_enabled
 
+from moescope_hooks.adapters import flashinfer
 from moescope_hooks.adapters.engine import EngineTap
 from moescope_hooks.adapters.vllm.batches import Rows, by_phase, is_a
 from moescope_hooks.adapters.vllm.layout import Layout
@@ -78,7 +79,10 @@ class Layers:
     def _enter(self, layer: int, rows: int, subscription: Subscription | None) -> None:
         self._never_entered.discard(layer)
         if subscription is not None:
-            subscription.renew()
+            is_tuning = flashinfer.is_tuning()
+            subscription.renew(wanted=not is_tuning)
+            if is_tuning:
+                return
         if rows * self._layout.shards < self._served_tokens and not dbo_enabled():
             raise ValueError(
                 f"layer {layer} was given {rows} rows of a batch of {self._served_tokens} tokens"

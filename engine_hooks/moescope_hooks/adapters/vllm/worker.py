@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from moescope_hooks.adapters.engine_settings import with_overrides
+from moescope_hooks.adapters.refusal import report_refusal
 from moescope_hooks.adapters.vllm.batches import is_a
 from moescope_hooks.adapters.vllm.identity import identity_of
-from moescope_hooks.adapters.vllm.patches import Patches
-from moescope_hooks.recorder import Recorder
-
-CLOSE_TIMEOUT_S = 4.0  # vLLM gives a worker 5 s to exit
+from moescope_hooks.adapters.vllm.stopping import close_at_the_end
 
 
 def attach(worker: Any) -> None:
@@ -29,8 +26,6 @@ def _attach_role(worker: Any, role: str) -> None:
 
         recorder = tap_model(worker, identity)
     except Exception as error:
-        recorder = Recorder(layers=1, experts=1, **with_overrides(identity))
-        recorder.fail(error)
+        recorder = report_refusal(error, identity)
     if recorder is not None:
-        with Patches(recorder.fail) as patches:  # workers exit without running atexit
-            patches.wrap(worker, "shutdown", before=lambda: recorder.close(CLOSE_TIMEOUT_S))
+        close_at_the_end(worker, recorder)

@@ -1,9 +1,10 @@
 """Changes to SGLang that a job may ask for by name. Most stand in for a kernel that needs a GPU."""
 
 import functools
-import itertools
 import json
 import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -145,6 +146,41 @@ def odd_kernels():
     topk.TopK.forward, FusedMoE.run_moe_core = forward, run_moe_core
 
 
+def trtllm_kernel():
+    """As on Blackwell, the experts are given logits, and a function of FlashInfer's routes and runs them."""
+    tuner, layer = SimpleNamespace(is_tuning_mode=False), SimpleNamespace()
+
+    def trtllm_bf16_moe(routing_logits, hidden_states, top_k, routing_replay_out=None):
+        picks = topk.select_experts(hidden_states, routing_logits, layer.config, layer_id=layer.id)
+        if routing_replay_out is not None:
+            assert not tuner.is_tuning_mode
+            assert (routing_replay_out.dtype, routing_replay_out.shape[1]) == (torch.int16, top_k)
+            routing_replay_out.copy_(picks.topk_ids)
+        return hidden_states.clone()
+
+    def run_moe_core(self, dispatch_output):
+        rows, logits, layer.config, *_ = dispatch_output.topk_output
+        layer.id, layer.config.torch_native, tuner.is_tuning_mode = self.layer_id, True, self.layer_id == 1
+        kernel = sys.modules["flashinfer.fused_moe"].trtllm_bf16_moe
+        return StandardCombineInput(kernel(logits, hidden_states=rows, top_k=layer.config.top_k))
+
+    for name in ("flashinfer", "flashinfer.fused_moe", "flashinfer.autotuner"):
+        sys.modules[name] = module_from_spec(ModuleSpec(name, None))
+    sys.modules["flashinfer.fused_moe"].trtllm_bf16_moe = trtllm_bf16_moe
+    sys.modules["flashinfer.autotuner"].AutoTuner = SimpleNamespace(get=lambda: tuner)
+    topk.TopK.forward = lambda self, rows, logits: topk.BypassedTopKOutput(rows, logits, self.topk_config)
+    FusedMoE.run_moe_core = run_moe_core
+
+
+def symmetric_combine():
+    """Under --enable-symm-mem, a fold during `combine` would allocate in a pool that all ranks share."""
+    from moescope_hooks.adapters.engine import EngineTap
+
+    sys.modules[FusedMoE.__module__].use_symmetric_memory = lambda *_, **__: mock.patch.object(
+        EngineTap, "leave", side_effect=AssertionError("folded in the symmetric pool")
+    )
+
+
 def mega_moe():
     """Layer 0 hands its picks to MegaMoE, and layer 1 leaves them in its buffer. Layer 2 goes its own way."""
     from sglang.srt.layers.moe import mega_moe
@@ -201,53 +237,3 @@ def compiled_and_padded():
         return call(block, hidden_states[torch.arange(64) % len(hidden_states)])[: len(hidden_states)]
 
     Qwen3MoeSparseMoeBlock.__call__ = padded
-
-
-def last_tokens_only():
-    """A layout unknown to the plugin: from the third pass on, layer 2 routes only the batch's last token."""
-    forward, passes = FusedMoE.forward, itertools.count()
-
-    def trimmed(self, hidden_states, picks):
-        if self.layer_id == 2 and next(passes) >= 2:
-            forward(self, hidden_states[-1:], topk.StandardTopKOutput(*(tensor[-1:] for tensor in picks)))
-        return forward(self, hidden_states, picks)
-
-    FusedMoE.forward = trimmed
-
-
-def moved_class():
-    from sglang.srt.speculative import frozen_kv_mtp_cuda_graph_runner
-
-    del frozen_kv_mtp_cuda_graph_runner.FrozenKVMTPCudaGraphRunner
-
-
-def moved_attribute():
-    del FusedMoE.num_global_routed_experts
-
-
-def note_hooks():
-    """At the end, the launcher writes down what the plugin did to it."""
-    from sglang.srt.entrypoints.engine import Engine
-    from sglang.srt.plugins.hook_registry import HookRegistry
-
-    shutdown = Engine.shutdown
-
-    def noting(engine):
-        modules = [name for name in sys.modules if name.startswith("moescope")]
-        Path("hooks.json").write_text(json.dumps({"hooks": list(HookRegistry._hooks), "modules": modules}))
-        shutdown(engine)
-
-    Engine.shutdown = noting
-
-
-def own_experts():
-    """As in DBRX, the model has SGLang's router but not its class of experts."""
-    from sglang.srt.models import qwen3_moe
-
-    members = {name: member for name, member in vars(FusedMoE).items() if name != "__init__"}
-
-    def build(self, **options):
-        self.__dict__ = vars(FusedMoE(**options))
-
-    own = type("OwnExperts", (torch.nn.Module,), members | {"__init__": build})
-    qwen3_moe.get_moe_impl_class = lambda _: own

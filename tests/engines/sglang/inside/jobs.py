@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import conditions
+import faults
 import setproctitle
 
 
@@ -20,7 +21,7 @@ def run(job):
     os.chdir(folder)
     signal.alarm(300)  # a stuck engine fails its test; its schedulers die with it
     for condition in job["conditions"]:
-        getattr(conditions, condition)()
+        (vars(conditions) | vars(faults))[condition]()
     engine = Engine(**job["options"])
     replies = [reply for batch in job["batches"] for reply in engine.generate(**batch)]
     engine.shutdown()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from threading import get_ident
@@ -28,8 +29,8 @@ from vllm.platforms import current_platform
 from vllm.v1.worker import ubatching
 from vllm.v1.worker.gpu import dp_utils
 from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
-from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
+TUNER = Mock(is_tuning_mode=False)  # FlashInfer's
 GRAPH_SIZES_STEP = 6  # its halves do not split evenly between two ranks
 
 
@@ -165,9 +166,11 @@ class Monolithic(modular_kernel.FusedMoEExpertsMonolithic):
 
     def apply(self, hidden_states, w1, w2, router_logits, expert_map, routing_replay_out=None, **_):
         gates, ids = top_k(router_logits, self.moe_config.experts_per_token)
+        callback = getattr(self, "routing_replay_capture_fn", None)  # vLLM 0.30
+        assert not TUNER.is_tuning_mode or routing_replay_out is callback is None
         if routing_replay_out is not None:
             routing_replay_out.copy_(ids)
-        elif getattr(self, "routing_replay_capture_fn", None):  # vLLM 0.30
+        elif callback:
             self._routing_replay_buffer[: len(ids)] = ids
             self._maybe_dispatch_routing_replay(self._routing_replay_buffer, len(ids))
         return run_experts(hidden_states, w1, w2, gates, ids, expert_map)
@@ -179,6 +182,18 @@ def monolithic():
     @around(unquantized_fused_moe_method, "select_unquantized_moe_backend")
     def _(select, *args, **kwargs):
         return select(*args, **kwargs)[0], Monolithic
+
+
+def autotuned():
+    """After the profile run, FlashInfer tunes its kernels in a dummy run."""
+    sys.modules["flashinfer.autotuner"] = Mock(**{"AutoTuner.get.return_value": TUNER})
+
+    @around(CPUWorker, "compile_or_warm_up_model")
+    def _(warm_up, worker):
+        worker.model_runner._dummy_run(8, is_profile=True)
+        with patch.object(TUNER, "is_tuning_mode", True):
+            worker.model_runner._dummy_run(8, is_profile=True)
+        return warm_up(worker)
 
 
 def precomputed_routing():
@@ -236,50 +251,3 @@ def fused_shared_expert():
     def _(init, runner, *args, **kwargs):
         init(runner, *args, **kwargs)
         runner.expert_map_manager.num_fused_shared_experts = 1
-
-
-def moved_internals():
-    """The last thing that the plugin looks for is missing, until vLLM needs it itself."""
-    moved = GPUModelRunner.eplb_state
-    del GPUModelRunner.eplb_state
-
-    @around(CPUWorker, "determine_available_memory")
-    def _(determine, worker):
-        GPUModelRunner.eplb_state = moved
-        return determine(worker)
-
-
-def untapped():
-    """Fails the engine if the plugin has wrapped anything that serving runs."""
-
-    @around(CPUWorker, "sample_tokens")
-    def _(sample_tokens, worker, *args):
-        for part in (worker.model_runner, *worker.get_model().modules()):
-            assert not vars(part).keys() & {
-                "execute_model",
-                "prepare_inputs",
-                "_forward_impl",
-                "select_experts",
-            }
-        return sample_tokens(worker, *args)
-
-
-def unpatched():
-    """Fails the engine if the plugin has so much as waited for the model."""
-
-    @around(CPUWorker, "load_model")
-    def _(load_model, worker):
-        assert "load_model" not in vars(worker)
-        load_model(worker)
-
-
-def fault_in_the_third_step():
-    from moescope_hooks.adapters.vllm import batches
-
-    steps = iter(range(2))
-
-    @around(batches, "from_input_batch")
-    def _(read, *args):
-        if next(steps, None) is None:
-            raise RuntimeError("a bug of ours")
-        return read(*args)

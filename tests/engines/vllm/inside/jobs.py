@@ -7,13 +7,14 @@ import traceback
 from pathlib import Path
 
 import conditions
+import faults
 from vllm import LLM, ModelRegistry, SamplingParams
 
 
 def serve(job, rank):
     """Adds a request before each of the first steps, so that prefill and decode share batches."""
     for condition in job["conditions"]:
-        getattr(conditions, condition)()
+        (vars(conditions) | vars(faults))[condition]()
     engine = LLM(**job["options"]).llm_engine
     waiting = list(job["prompts"][rank // job["ranks_per_engine"]].items())
     sampling = SamplingParams(temperature=0, max_tokens=job["new_tokens"], ignore_eos=True)
