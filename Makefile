@@ -28,7 +28,7 @@ bench: .venv/.has-dev
 	$(BIN)/python benchmarks/cpu_step.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/whole_model.py
-	$(BIN)/python benchmarks/service.py
+	$(BIN)/python benchmarks/service.py $(ARGS)
 
 # All that needs a GPU: the hooks' tests, and their cost beside SGLang's recorder kernel.
 gpu: .venv/.has-dev $(SGLANG)

@@ -3,10 +3,13 @@
 import re
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pytest
 
 from models import padded_batch, tiny_model
+from moescope_schema.window import Placement
 from support import ROOT, environment, make_window
 
 
@@ -33,8 +36,10 @@ def test_python_blocks_record_routing(collector, name, code, monkeypatch):
 
 
 def test_sql_blocks_find_routing(collector, name):
-    collector.send(make_window(name, [[1, 2]]))
-    assert [bool(collector.rows(query.replace("deepseek-v3", name))) for query in blocks("sql")] == [True] * 3
+    placement = Placement(time.time_ns() - 10**10, 2, np.zeros(1, np.uint16), np.array([[0, 1]], np.int32))
+    collector.send(make_window(name, [[1, 2]], placements=(placement,)))
+    collector.http.get("/api/routing")  # which waits for the rollups
+    assert [bool(collector.rows(query.replace("deepseek-v3", name))) for query in blocks("sql")] == [True] * 6
 
 
 def test_the_hand_written_moe_is_counted(collector):

@@ -1,2 +1,2 @@
 -- Apart from the copy, which could not run again without it.
-DROP TABLE IF EXISTS layer_windows SYNC;
+DROP TABLE IF EXISTS layer_windows;

@@ -2,6 +2,6 @@
 SELECT series, argMax(value, timestamp) AS last_value
 FROM expert_points
 WHERE stream IN {streams:Array(UInt64)}
-    AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime({until:UInt32})
+    AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32}, 9)
     AND series IN {series:Array(UInt64)}
 GROUP BY series

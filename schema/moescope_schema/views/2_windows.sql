@@ -59,5 +59,5 @@ SELECT
     max(reports.lost_picks) AS lost_picks,
     max(timestamp) AS last_seen
 FROM window_reports AS reports
-WHERE timestamp >= {since:DateTime('UTC')} AND timestamp < {until:DateTime('UTC')} + 1
+WHERE timestamp >= {since:DateTime('UTC')} AND timestamp < toDateTime64({until:DateTime('UTC')} + 1, 3)
 GROUP BY model, replica;

@@ -35,13 +35,13 @@ WITH
         SELECT revision, replica, layer_idx, timestamp, token_counts, emptyArrayUInt64() AS slot_counts
         FROM layer_loads FINAL
         WHERE model = {model:String} AND NOT capture_broken
-            AND timestamp >= {since:DateTime('UTC')} AND timestamp < {until:DateTime('UTC')} + 1
+            AND timestamp >= {since:DateTime('UTC')} AND timestamp < toDateTime64({until:DateTime('UTC')} + 1, 3)
         UNION ALL
         SELECT revision, replica, layer.layer_idx, timestamp, emptyArrayUInt64(), layer.slot_counts
         FROM window_reports FINAL
         ARRAY JOIN layers AS layer
         WHERE model = {model:String} AND notEmpty(layer.slot_counts) AND NOT layer.capture_broken
-            AND timestamp >= {since:DateTime('UTC')} AND timestamp < {until:DateTime('UTC')} + 1
+            AND timestamp >= {since:DateTime('UTC')} AND timestamp < toDateTime64({until:DateTime('UTC')} + 1, 3)
     ),
     changes AS (SELECT replica, layer_idx, since FROM moe_placements WHERE model = {model:String}),
     minutes AS
