@@ -71,6 +71,23 @@ def test_rollups_that_a_collector_left_undone_are_found_by_the_next(open_store):
         assert totals(store) == [15] * 4
 
 
+@pytest.mark.parametrize("statements_done", [1, 2])
+def test_a_refresh_that_was_cut_short_is_finished_by_the_next_collector(
+    test_server, tmp_path, statements_done
+):
+    with closing(Store.open(test_server.url, tmp_path)) as store:
+        store.rollups.catch_up()
+        test_server.faults += [("INSERT INTO expert_rollups", lambda: None)] * statements_done
+        test_server.faults += [("INSERT INTO expert_rollups", "refuse")] * 100
+        write(store, make_window("m", [[1, 2]]))
+        wait_until(lambda: len(test_server.faults) < 100)
+        assert totals(store) == [3, 3, 3 * (statements_done - 1), 0]
+    test_server.faults.clear()
+    with closing(Store.open(test_server.url, tmp_path)) as store:
+        store.rollups.catch_up()
+        assert totals(store) == [3] * 4
+
+
 def test_several_collectors_share_one_database(open_store):
     windows = [make_window("m", [[1, n]], ago_s=n) for n in range(12)]
 
