@@ -1,5 +1,6 @@
 """Loads the SQL that is kept beside this file."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -29,8 +30,13 @@ def migrations() -> list[Migration]:
 
 
 def views() -> list[str]:
-    """They hold no data, so they are not migrated: each start replaces them."""
-    return [statement for script in _in("views") for statement in split(script.read_text("utf-8"))]
+    """They hold no data, so they are not migrated: each start replaces them. `/* name */` includes a view."""
+    selects: dict[str, str] = {}
+    for statement in (each for script in _in("views") for each in split(script.read_text("utf-8"))):
+        name, select = re.split(r"VIEW (\w+) AS\n", statement)[1:]
+        # A view that called another with parameters would work only from inside our database.
+        selects[name] = re.sub(r"/\* (\w+) \*/", lambda included: selects[included[1]], select)
+    return [f"CREATE OR REPLACE VIEW {name} AS\n{select}" for name, select in selects.items()]
 
 
 @cache

@@ -142,6 +142,7 @@ class Window:
     drops: Counts | None = None  # [buckets, layers, experts], picks lost to an expert's capacity
     slot_counts: Counts | None = None  # [layers, slots], `counts` by physical slot
     expert_time_ns: Counts | None = None  # [layers, experts], total over the timed steps; 0 if not timed
+    expert_calls: Counts | None = None  # [layers, experts], in that time, if not one in each timed step
     router_probabilities: Scores | None = None  # [layers, experts], mean over the tokens; NaN where unknown
     router_biases: Scores | None = None  # [layers, experts], the latest; NaN where unknown
 

@@ -30,6 +30,7 @@ OPTIONAL_ARRAYS = {
     "drops": (COUNT, "BLE"),
     "slot_counts": (COUNT, "LS"),
     "expert_time_ns": ("<u8", "LE"),
+    "expert_calls": ("<u8", "LE"),
     "router_probabilities": ("<f4", "LE"),
     "router_biases": ("<f4", "LE"),
 }

@@ -1,12 +1,16 @@
 import os
+import socket
 import uuid
 from contextlib import closing
+from functools import partial
 
+import clickhouse_connect
 import pytest
 
 from clickhouse_server import clickhouse_server
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import Database
+from moescope_schema import cluster as clusters
 
 
 @pytest.fixture
@@ -15,12 +19,36 @@ def test_server(tmp_path):
         yield server
 
 
-@pytest.fixture(params=["embedded", "test server", "real server"])
+@pytest.fixture
+def local_cluster(tmp_path, monkeypatch):
+    """A cluster whose one node is embedded ClickHouse itself. With no Keeper, nothing is replicated."""
+
+    def on_this_node(statement, name):
+        return [each.replace(f" ON CLUSTER '{name}'", "") for each in clusters.on_cluster(statement, name)]
+
+    with socket.socket() as own:  # the node knows itself by this port, and never connects to it
+        own.bind(("127.0.0.1", 0))
+        port, config = own.getsockname()[1], tmp_path / "config.xml"
+        shard = f"<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"
+        config.write_text(
+            f"<clickhouse><tcp_port>{port}</tcp_port><remote_servers><main>{shard}</main></remote_servers></clickhouse>"
+        )
+        options = {"path": str(tmp_path / "node"), "chdb_options": {"config-file": str(config)}}
+        connect = partial(clickhouse_connect.get_client, interface="chdb", **options)
+        monkeypatch.setattr("moescope_collector.store.database._connector", lambda *_: (connect, "moescope"))
+        monkeypatch.setattr("moescope_collector.store.database.on_cluster", on_this_node)
+        monkeypatch.setattr(clusters, "_replicated", lambda engine: engine[0])
+        yield "main"
+
+
+@pytest.fixture(params=["embedded", "test server", "Distributed tables", "real server"])
 def open_store(request, tmp_path):
     """Opens the same empty database each time it is called."""
     url = cluster = None
     if request.param == "test server":
         url = request.getfixturevalue("test_server").url
+    if request.param == "Distributed tables":
+        url, cluster = "unused", request.getfixturevalue("local_cluster")
     if request.param == "real server":
         if not (server := os.environ.get("TEST_CLICKHOUSE_URL")):
             pytest.skip("needs TEST_CLICKHOUSE_URL")

@@ -4,12 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from moescope_collector.receivers import encodings
 from moescope_schema import wire
 from moescope_schema.window import Bucket
-from support import PROTOBUF, Collector, make_window, otlp_request
+from support import PROTOBUF, Collector, make_window, otlp_request, wait_until
 
 
 def test_windows_count_once_however_they_are_resent_and_regrouped(collector, name):
@@ -68,7 +72,7 @@ def test_empty_requests_idle_windows_and_other_logs_succeed(collector, name):
     [
         (b"not protobuf", {}, 400, "not an OTLP"),
         (b"not gzip", {"content-encoding": "gzip"}, 400, "cannot be decompressed"),
-        (gzip.compress(b"")[:-3], {"content-encoding": "gzip"}, 400, "one whole compressed stream"),
+        (gzip.compress(b"")[:-3], {"content-encoding": "gzip"}, 400, "cannot be decompressed"),
         (gzip.compress(bytes(2**26 + 1), 1), {"content-encoding": "gzip"}, 413, "once decompressed"),
         (b"", {"content-encoding": "br"}, 415, "gzip or deflate"),
         (b"{}", {"content-type": "text/plain"}, 415, "application/x-protobuf"),
@@ -89,6 +93,44 @@ def test_an_oversized_body_is_refused(collector):
 def test_a_request_with_too_many_rows_is_refused(collector, name):
     window = make_window(name, np.ones((1024, 513, 1)), buckets=(Bucket(),) * 1024)
     assert collector.post(wire.encode(window)).status_code == 413
+
+
+def test_a_small_body_of_countless_records_is_refused_before_it_is_parsed(collector):
+    request = ExportLogsServiceRequest()
+    request.resource_logs.add().scope_logs.add().log_records.extend([LogRecord()] * (2**19 + 1))
+    reply = collector.http.post("/v1/logs", content=request.SerializeToString(), headers=PROTOBUF)
+    assert (reply.status_code, "262144 records" in Status.FromString(reply.content).message) == (413, True)
+    with pytest.raises(encodings.RefusedError):
+        encodings.from_protobuf(request.SerializeToString(), None)
+
+
+def test_gzip_may_have_several_members(collector, name):
+    body = otlp_request(wire.encode(make_window(name, [[1, 2]])))
+    content, headers = gzip.compress(body[:9]) + gzip.compress(body[9:]), {"content-encoding": "gzip"}
+    assert collector.http.post("/v1/logs", content=content, headers=PROTOBUF | headers).status_code == 200
+    assert collector.counts(name, 1, 2).tolist() == [[1, 2]]
+
+
+def test_a_flood_of_labels_is_refused_and_known_ones_go_on(tmp_path):
+    def flood(model):
+        return wire.encode(
+            make_window(model, np.ones((1000, 1, 1)), buckets=tuple(map(Bucket, map(str, range(1000)))))
+        )
+
+    with Collector(tmp_path) as collector:
+        reply = collector.post(*map(flood, "abcde"), flood("a"))
+        result = ExportLogsServiceResponse.FromString(reply.content).partial_success
+        assert (result.rejected_log_records, result.error_message[:22]) == (1, "over 4096 combinations")
+        assert collector.http.get("/api/routing", params={"model": "a"}).json()["picks"] == 2000
+
+
+def test_slow_queries_do_not_stall_ingest(collector, name):
+    with ThreadPoolExecutor(3) as pool:
+        queries = [pool.submit(collector.rows, "SELECT sleep(3)") for _ in range(3)]
+        wait_until(lambda: all(query.running() for query in queries))
+        for _ in range(3):
+            collector.send(make_window(name, [[1]]))
+        assert not any(query.done() for query in queries)
 
 
 def test_what_was_acknowledged_survives_a_kill(tmp_path):

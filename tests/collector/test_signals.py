@@ -131,8 +131,15 @@ def test_a_late_point_can_take_all_of_a_later_ones_count(select, post_points):
         ([point(10, 300), point(3, 200), point(5, 100)], 15),
         ([point(900, 300, started_s=300), point(905, 100, started_s=300)], 5),
         ([point(900, 300, started_s=None), point(905, 100, started_s=None)], 5),
+        ([point(900, 300, started_s=30 * 86_400), point(905, 100, started_s=30 * 86_400)], 5),
     ],
-    ids=["a new start", "a fall", "a start that is only the first reading", "no start"],
+    ids=[
+        "a new start",
+        "a fall",
+        "a start that is only the first reading",
+        "no start",
+        "a start that has expired",
+    ],
 )
 def test_counters_that_reset(select, post_points, points, total):
     for each in points:
@@ -188,6 +195,28 @@ def test_spans_from_the_sdk(collector, name, select, protocol):
         tracer.start_span("moe.expert", attributes=cell, start_time=now - took_ns).end(now)
     provider.shutdown()
     assert select("request_id, expert_idx, token_count, gate_score, latency_us") == [("r1", 3, 4, 0.375, 200)]
+
+
+def test_a_spans_latency_is_that_of_a_call_however_many_there_are(collector, name, select):
+    def span(number, expert, request_id):
+        cell = attributes(model=name, experts=4, layer=0, expert=expert, tokens=1, request_id=request_id)
+        ids = {"traceId": "01" * 16, "spanId": f"{number:016x}"}
+        return ids | {
+            "name": "moe.expert",
+            "startTimeUnixNano": now - 200_000,
+            "endTimeUnixNano": now,
+            "attributes": cell,
+        }
+
+    now, calls = time.time_ns(), [(0, "a")] * 10 + [(1, "a"), (2, "b"), (3, "c")]
+    spans = [span(number, *call) for number, call in enumerate(calls, start=1)]
+    assert (
+        collector.http.post("/v1/traces", json={"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).json()
+        == {}
+    )
+    report = collector.http.get("/api/routing", params={"model": name}).json()
+    assert select("latency_us") == [(200,)]
+    assert ({cell["latency_us"] for cell in report["hot"]}, report["latency_is_measured"]) == ({200}, True)
 
 
 def test_a_span_is_the_same_in_json_and_protobuf(collector, name, select):

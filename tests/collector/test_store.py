@@ -4,6 +4,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,10 +15,13 @@ from moescope_collector.api.app import create_app
 from moescope_collector.errors import UserError
 from moescope_collector.store import writer
 from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.points import Labels, Point, Quantity, store_points
 from moescope_schema import sql, wire
+from moescope_schema.window import Bucket, Placement, Source
 from support import PROTOBUF, free_port, make_window, otlp_request, wait_until
 
 DAY_S = 86_400
+PLACEMENT = Placement(0, 2, np.zeros(1, np.uint16), np.array([[0, 1]], np.int32))
 
 
 def write(store, *windows):
@@ -114,11 +118,47 @@ def test_retention_is_kept_with_the_data(open_store):
         write(store, make_window("m", [[1]], ago_s=20 * DAY_S), make_window("m", [[2]]))
         store.rollups.catch_up()
     with open_store() as store:  # someone forgot the config file
-        assert (store.raw_days, totals(store)) == (30, [3] * 4)
+        assert (store.retention.raw_days, totals(store)) == (30, [3] * 4)
     with open_store(raw_days=7) as store:
         wait_until(lambda: totals(store) == [2, 2, 3, 3])
+    with open_store(raw_days=30) as store:  # a window from the expired days would replace their rollups
+        assert store.retention.oldest_s() == pytest.approx(time.time() - 7 * DAY_S, abs=60)
     with pytest.raises(UserError, match=r"raw_days \(90\) must be .* below rollup_days \(60\)"):
         open_store(raw_days=90)
+
+
+def test_every_view_works_from_another_database_and_time_zone(open_store):
+    window = make_window("m", [[1, 2]], slot_counts=np.array([[1, 2]], np.uint64), placements=(PLACEMENT,))
+    span = "since = toUnixTimestamp(now()) - 60, until = toUnixTimestamp(now())"
+    arguments = {"span_s": "(span_s = 60)", "model": f"(model = 'm', {span})", "since": f"({span})", "": ""}
+    with (
+        open_store() as store,
+        closing(store.database._connect(settings={"session_timezone": "Asia/Tokyo"})) as client,
+    ):
+        write(store, replace(window, buckets=(Bucket(request_id="r"),), router_biases=window.gate_sums[0]))
+        store.rollups.catch_up()
+        database, client.database = client.database, "system"
+        for view in sql.views():
+            first = next(name for name in arguments if not name or f"{{{name}:" in view)
+            assert client.query(
+                f"SELECT * FROM {database}.{view.split()[4]}{arguments[first]}"
+            ).result_rows, view
+
+
+def test_a_counters_reading_that_was_stored_halfway_is_finished_by_the_next(test_server, tmp_path):
+    def reading(value, ago_s):
+        return [Point(labels, now_ns - ago_s * 10**9, 7, 0, 0, Quantity.TOKENS, now_ns - 10**12, value)]
+
+    labels, now_ns = Labels(Source("m", 0, 1), Bucket(), 1, 0), time.time_ns()
+    with closing(Store.open(test_server.url, tmp_path)) as store:
+        store_points(store, reading(10, ago_s=400))
+        for value, ago_s in ((110, 300), (112, 200)):
+            test_server.faults.append((f"INSERT INTO .?{sql.LOADS_TABLE}", "refuse"))
+            with pytest.raises(writer.NotStoredError):
+                store_points(store, reading(value, ago_s))
+        store_points(store, reading(115, ago_s=0))
+        store.rollups.catch_up()
+        assert totals(store) == [115] * 4
 
 
 def test_a_full_queue_turns_senders_away(open_store, monkeypatch):

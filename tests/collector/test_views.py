@@ -9,6 +9,8 @@ from moescope_schema.balance import balance, even_slot_loads, gpu_loads
 from moescope_schema.window import Bucket, Placement, Source
 from support import make_window
 
+NOW = "toUnixTimestamp(now())"
+
 
 @pytest.fixture
 def ask(collector, name):
@@ -16,7 +18,7 @@ def ask(collector, name):
 
     def ask(columns, view):
         collector.http.get("/api/routing")  # which waits for the rollups
-        source = f"{view}(model = '{name}', since = now() - INTERVAL 1 HOUR, until = now())"
+        source = f"{view}(model = '{name}', since = {NOW} - 3600, until = {NOW})"
         return [tuple(row.values()) for row in collector.rows(f"SELECT {columns} FROM {source} ORDER BY ALL")]
 
     return ask
@@ -108,13 +110,25 @@ def test_tenants_requests_and_latency(collector, name, select):
     ]
 
 
+def test_a_placement_is_for_its_own_revision(collector, name, ask):
+    new = Source(name, 0, 1, revision="v2")
+    collector.send(
+        make_window(name, [[3, 1]], placements=placement([[0, 1]], 2, ago_s=int(time.time()))),
+        make_window(name, [[3, 1]], source=new, placements=placement([[1, 0]], 2, ago_s=60)),
+    )
+    assert ask("revision, busiest_gpu", "moe_balance") == [("", 0), ("v2", 1)]
+
+
 def test_whether_all_ranks_reported(collector, name, select):
-    for replica, ranks in (("east", [0, 1]), ("west", [1])):
-        for rank in ranks:
-            collector.send(
-                make_window(
-                    name, [[1]], source=Source(name, rank, ord(replica[0]) + rank, "", replica, rank, 2)
-                )
-            )
-    view = "moe_replica_health(since = now() - 60, until = now())"
-    assert select("replica, is_complete, reporting", view) == [("east", True, [0, 1]), ("west", False, [1])]
+    ages_s = {"east": [5, 0], "north": [900, 0], "west": [None, 0]}
+    for replica, ages in ages_s.items():
+        for rank, ago_s in enumerate(ages):
+            source = Source(name, rank, ord(replica[0]) + rank, "", replica, rank, ranks=2)
+            if ago_s is not None:
+                collector.send(make_window(name, [[1]], source=source, ago_s=ago_s))
+    view = f"moe_replica_health(since = {NOW} - 3600, until = {NOW})"
+    assert select("replica, is_complete, reporting", view) == [
+        ("east", True, [0, 1]),
+        ("north", False, [1]),
+        ("west", False, [1]),
+    ]

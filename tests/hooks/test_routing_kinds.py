@@ -91,7 +91,7 @@ def test_separate_experts_are_timed_one_by_one(new_recorder, select, collector, 
                     with recorder.timed(0, expert):
                         time.sleep(seconds)
     assert select("layer_idx, latency_is_measured") == [(0, True), (1, False)]
-    (_, first_us), (_, second_us) = select("expert_idx, sum(latency_us)", where="layer_idx = 0")
+    (_, first_us), (_, second_us) = select("expert_idx, latency_us", where="layer_idx = 0")
     ((layer_us,),) = select("latency_us", AUDIT, "layer_idx = 0")
     assert first_us >= 10_000
     assert 50_000 <= second_us <= layer_us - first_us

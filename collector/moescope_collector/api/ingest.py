@@ -31,9 +31,11 @@ THREADS = 4
 
 
 def ingest_routes(store: Store, access: Access) -> APIRouter:
-    router, room, threads = APIRouter(), _Room(), CapacityLimiter(THREADS)
+    router, room = APIRouter(), _Room()
 
     def route(signal: Signal) -> Callable[[Request], Awaitable[Response]]:
+        threads = CapacityLimiter(THREADS)  # its own, since points hold a thread until they are stored
+
         async def export(request: Request) -> Response:
             """OTLP, as protobuf or JSON. It answers 200 only once what it accepted is stored."""
             intake = Intake(store, signal)

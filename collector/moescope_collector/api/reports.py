@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -65,14 +66,14 @@ def routing_report(
     active = store.database.rows("models", since=period["since"])
     models = list(dict.fromkeys(row["name"] for row in active))
     name = model or next(iter(models), "")
-    notes = [
-        note for row in store.database.rows("replica_health", model=name, **period) for note in _doubts(row)
-    ]
     variants = [row for row in active if row["name"] == name]
     shown = _newest([row for row in variants if revision in (None, row["revision"])])
+    with ThreadPoolExecutor(1) as beside:  # the two queries take about as long
+        health = beside.submit(store.database.rows, "replica_health", model=name, **period)
+        load = shown and store.expert_load(name, shown["revision"], shown["experts"], **period)
+    notes = [note for replica in health.result() for note in _doubts(replica)]
     if others := [_describe(row) for row in variants if row is not shown]:
         notes.insert(0, f"Traffic under this name with {' or '.join(others[:MAX_NOTES])} is left out.")
-    load = shown and store.expert_load(name, shown["revision"], shown["experts"], **period)
     if not (shown and load and len(load.layer_ids)):
         return RoutingReport(models=models, note=_joined(notes))
     return RoutingReport(
@@ -108,7 +109,7 @@ def _doubts(replica: dict[str, Any]) -> Iterator[str]:
     elif replica["has_repeats"]:
         yield f"Some tokens of {who} picked one expert twice. Unless its router can, the capture is broken."
     if (reporting := replica["ranks_reporting"]) < (expected := replica["ranks_expected"]):
-        yield f"Incomplete: only {reporting} of {expected} ranks of {who} reported."
+        yield f"Incomplete: only {reporting} of {expected} ranks of {who} reported to the end."
     if problem := replica["problem"]:
         yield f"The hooks in {who} report: {problem}."
     if lost := replica["lost_picks"]:

@@ -1,7 +1,6 @@
 """From an OTLP request to stored rows, whichever protocol brought it."""
 
 import logging
-import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -26,7 +25,7 @@ class Intake:
     def __init__(self, store: Store, signal: Signal) -> None:
         self._store = store
         self._signal = signal
-        self._received = Received(time.time_ns(), store.raw_days)
+        self._received = Received(store.retention, store.series)
 
     @contextmanager
     def handling(self) -> Iterator[None]:

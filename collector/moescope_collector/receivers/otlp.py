@@ -1,5 +1,6 @@
 """Finds what is ours in an OTLP request. A bad record is rejected alone, and unrelated ones are ignored."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,22 +11,23 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metr
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from moescope_collector.receivers import points
-from moescope_collector.receivers.encodings import too_large
+from moescope_collector.receivers.encodings import MAX_RECORDS, too_large
+from moescope_collector.store.migrations import Retention
 from moescope_collector.store.points import Point
+from moescope_collector.store.series import SeriesLimit
 from moescope_schema import wire
 from moescope_schema.window import Window
 
-MAX_RECORDS = 2**18  # of any kind
 MAX_WINDOWS = 2**14
-MAX_ROWS = 2**19  # buckets x layers, over all the windows
+MAX_ROWS = 2**19  # buckets x layers, and the layers of placements, over all the windows
 MAX_POINT_CELLS = 2**26  # experts, over each layer and second that has a point
 DAY_NS = 86_400 * 10**9
 
 
 @dataclass
 class Received:
-    now_ns: int
-    raw_days: int
+    retention: Retention
+    series: SeriesLimit
     windows: list[Window] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     accepted: int = 0
@@ -45,8 +47,10 @@ class Received:
     def add_window(self, body: Any) -> None:
         try:
             window = wire.decode(body)
-            self._rows += max(1, len(window.buckets)) * len(window.layer_ids)
+            self._rows += max(1, len(window.buckets)) * max(1, len(window.layer_ids))
+            self._rows += sum(len(placement.layer_ids) for placement in window.placements)
             self._check_time("the window", window.end_ns)
+            self.series.admit(window.source, window.experts, window.buckets)
         except ValueError as error:
             self._reject(error)
         else:
@@ -62,6 +66,7 @@ class Received:
                 self._check_time("the record", point.time_ns)
                 if point.counts_since_ns > point.time_ns:
                     raise ValueError("the record starts after it ends")
+                self.series.admit(point.labels.source, point.labels.experts, (point.labels.bucket,))
         except ValueError as error:
             self._reject(error)
         else:
@@ -80,9 +85,10 @@ class Received:
         self.first_rejection = self.first_rejection or str(error)
 
     def _check_time(self, what: str, end_ns: int) -> None:
-        if end_ns < self.now_ns - self.raw_days * DAY_NS:  # it would be acknowledged, then dropped
-            raise ValueError(f"{what} ended more than {self.raw_days} days ago; check the engine's clock")
-        if end_ns > self.now_ns + DAY_NS:
+        if end_ns < self.retention.oldest_s() * 10**9:
+            days = (time.time() - self.retention.oldest_s()) / 86_400
+            raise ValueError(f"{what} ended more than {days:.0f} days ago; check the engine's clock")
+        if end_ns > time.time_ns() + DAY_NS:
             raise ValueError(f"{what} ends more than a day from now; check the engine's clock")
 
 

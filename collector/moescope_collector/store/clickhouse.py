@@ -9,9 +9,10 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.errors import UserError
 from moescope_collector.store.database import Database, explain
-from moescope_collector.store.migrations import migrate, set_retention
+from moescope_collector.store.migrations import Retention, migrate, set_retention
 from moescope_collector.store.rollups import Rollups
 from moescope_collector.store.sandbox import Sandbox
+from moescope_collector.store.series import SeriesLimit
 from moescope_collector.store.writer import Writer
 from moescope_schema.addresses import redacted
 
@@ -24,10 +25,11 @@ EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
 class Store:
     """Safe to share between threads."""
 
-    def __init__(self, database: Database, raw_days: int, interval_s: float) -> None:
+    def __init__(self, database: Database, retention: Retention, interval_s: float) -> None:
         self.database = database
-        self.raw_days = raw_days
-        self.rollups = Rollups(database, raw_days)
+        self.retention = retention
+        self.series = SeriesLimit()
+        self.rollups = Rollups(database, retention)
         self.writer = Writer(database, self.rollups.touch, interval_s)
         self._sandbox = Sandbox(database.new_reader)
 
@@ -47,12 +49,12 @@ class Store:
             with ExitStack() as on_failure:
                 database = on_failure.enter_context(closing(Database(server_url, embedded_path, cluster)))
                 migrate(database)
-                raw_days = set_retention(database, raw_days, rollup_days)
+                retention = set_retention(database, raw_days, rollup_days)
                 on_failure.pop_all()
         except (ClickHouseError, ValueError) as error:
             place = redacted(server_url) if server_url else embedded_path
             raise UserError(f"Cannot open ClickHouse at {place}: {explain(error)}") from None
-        return cls(database, raw_days, SERVER_INTERVAL_S if server_url else EMBEDDED_INTERVAL_S)
+        return cls(database, retention, SERVER_INTERVAL_S if server_url else EMBEDDED_INTERVAL_S)
 
     def close(self) -> None:
         self.writer.close()

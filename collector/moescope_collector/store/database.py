@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ SETTINGS = {
 WRITER_SETTINGS = SETTINGS | {
     "async_insert": 0,
     "distributed_foreground_insert": 1,  # or a cluster acknowledges before the shards have the rows
+    "parallel_distributed_insert_select": 0,  # or each shard would roll up only its own rows
+    "distributed_ddl_output_mode": "throw_only_active",  # a node that is down catches up later
     "max_partitions_per_insert_block": 0,  # one batch may hold late windows of many days
 }
 READER_SETTINGS = SETTINGS | {
@@ -44,24 +46,24 @@ class Database:
         connect = partial(connect, show_clickhouse_errors="scrub")
         self._tag = f"moescope-{secrets.token_hex(8)}"
         self._connect = partial(connect, database=name)
-        self._readers = _Pool(self.new_reader)
-        self._writers = _Pool(partial(self._connect, settings=WRITER_SETTINGS))
-        with closing(connect(database="system")) as first:
-            if not first.command(sql.query("database_exists"), {"database": name}):
+        self._readers = Pool(self.new_reader)
+        self._writers = Pool(partial(self._connect, settings=WRITER_SETTINGS))
+        self._keeper = connect(database="system")  # embedded ClickHouse runs only while a client is open
+        try:
+            if not self._keeper.command(sql.query("database_exists"), {"database": name}):
                 for statement in self._everywhere(sql.query("create_database")):
-                    first.command(statement, {"database": name})
-            with self._writers.client():  # embedded ClickHouse runs only while a client is open
-                pass
+                    self._keeper.command(statement, {"database": name})
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        self._readers.close()
-        self._writers.close()
+        for each in (self._readers, self._writers, self._keeper):
+            each.close()
 
     def new_reader(self, limits: dict[str, Any] | None = None) -> Client:
         settings = {"log_comment": self._tag} | READER_SETTINGS | (limits or {})
-        return self._connect(
-            settings=settings | {"readonly": 1}
-        )  # last, since it forbids changing the others
+        return self._connect(settings=settings | {"readonly": 1})  # last: it forbids changing the others
 
     def read(self, query: str, **parameters: object) -> pa.Table:
         with self._readers.client() as client:
@@ -101,7 +103,7 @@ class Database:
         return on_cluster(statement, self.cluster) if self.cluster else [statement]
 
 
-class _Pool:
+class Pool:
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
         self._idle: list[Client] = []
@@ -114,8 +116,10 @@ class _Pool:
             client = self._connect()
         try:
             yield client
-        finally:
-            self._idle.append(client)
+        except BaseException:
+            client.close()  # chdb 26.3 would put what a failed query had written before the next result
+            raise
+        self._idle.append(client)
 
     def close(self) -> None:
         while self._idle:
@@ -139,6 +143,11 @@ def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..
         form_encode_query_params=True,  # some parameters are longer than a URL may be
     )
     return connect, url.path.strip("/") or DEFAULT_DATABASE
+
+
+def chunks(values: list[Any], size: int) -> list[list[Any]]:
+    """For a parameter that could be too long for one statement."""
+    return [values[first : first + size] for first in range(0, len(values), size)]
 
 
 def explain(error: BaseException) -> str:

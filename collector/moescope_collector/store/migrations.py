@@ -1,5 +1,8 @@
 """Brings a database up to this release's schema, and to the retention that was asked for."""
 
+import time
+from typing import NamedTuple
+
 from clickhouse_connect.driver.exceptions import DatabaseError
 
 from moescope_collector.errors import UserError
@@ -7,6 +10,16 @@ from moescope_collector.store.database import Database
 from moescope_schema import sql
 
 MAX_DAYS = 3650
+DAY_S = 86_400
+
+
+class Retention(NamedTuple):
+    raw_days: int
+    whole_since_s: int  # before this, raw data has expired under a shorter retention
+
+    def oldest_s(self) -> int:
+        """An older window would expire at once, or replace a rollup with itself alone."""
+        return max(self.whole_since_s, int(time.time()) - self.raw_days * DAY_S)
 
 
 def migrate(database: Database) -> None:
@@ -30,8 +43,8 @@ def migrate(database: Database) -> None:
     database.change_schema(sql.views())
 
 
-def set_retention(database: Database, raw_days: int | None, rollup_days: int | None) -> int:
-    """Returns the raw data's days. None keeps what is stored, so a forgotten setting deletes nothing."""
+def set_retention(database: Database, raw_days: int | None, rollup_days: int | None) -> Retention:
+    """None keeps what is stored, so a forgotten setting deletes nothing."""
     state = database.state()
     stored = {
         "raw_days": state.get("raw_days", sql.RAW_DAYS),
@@ -44,11 +57,15 @@ def set_retention(database: Database, raw_days: int | None, rollup_days: int | N
             f"raw_days ({days['raw_days']}) must be at least 1 and below "
             f"rollup_days ({days['rollup_days']}), which is at most {MAX_DAYS}."
         )
+    expired_s = int(time.time()) - stored["raw_days"] * DAY_S
+    if days["raw_days"] > stored["raw_days"] and database.rows("has_rollups_before", before=expired_s):
+        state["raw_whole_since"] = max(expired_s, state.get("raw_whole_since", 0))
+        database.run("set_state", name="raw_whole_since", value=state["raw_whole_since"])
     if days != stored:
         database.change_schema(sql.split(sql.query("set_retention")), **days)
         for name, value in days.items():
             database.run("set_state", name=name, value=value)
-    return days["raw_days"]
+    return Retention(days["raw_days"], state.get("raw_whole_since", 0))
 
 
 def _check_layout(database: Database) -> None:

@@ -6,6 +6,7 @@ that a request touches are then built again from all their points, and replace t
 
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 
 from moescope_collector.analysis.counters import increments
 from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import chunks
 from moescope_schema import sql
 from moescope_schema.limits import MAX_CELLS, MAX_COUNT
 from moescope_schema.window import Bucket, Source, Window
 
 USUAL_INTERVAL_S = 120  # a counter's previous reading is looked for this far back first
 IDS_PER_QUERY = 4096  # ClickHouse limits a parameter to 128 KiB
+POINTS_PER_READ = 2**20
 
 Columns = dict[str, NDArray[Any]]
 
@@ -57,19 +60,43 @@ def store_points(store: Store, points: list[Point]) -> None:
     store.database.insert(sql.POINTS_TABLE, _to_table(points))
     version = store.database.now_ns()  # whoever reads later sees more, and replaces what we build
     labels = {point.labels.source.stream: point.labels for point in points}
-    since = min(point.time_ns for point in points) // 10**9
-    for streams in _chunks(list(labels)):
-        # A late reading also changes what the next one added, so all later windows are built again too.
-        table = store.database.read("points_since", streams=streams, since=since)
-        stored = {name: table[name].to_numpy() for name in table.column_names}
-        stored["value"] = _added(store, stored, streams, since)
-        batch, cells = [], 0
-        for window in _windows(stored, labels):
-            batch.append(window)
-            if (cells := cells + window.counts.size) >= MAX_CELLS:
-                store.writer.submit(batch, version).result()
-                batch, cells = [], 0
-        store.writer.submit(batch, version).result()
+    batch, cells = [], 0
+    for streams in chunks(list(labels), IDS_PER_QUERY):
+        chosen = set(streams)
+        own = [point for point in points if point.labels.source.stream in chosen]
+        for since, until in _ranges_to_build(store, streams, own):
+            table = store.database.read("points", streams=streams, since=since, until=until)
+            stored = {name: table[name].to_numpy() for name in table.column_names}
+            stored["value"] = _added(store, stored, streams, since)
+            for window in _windows(stored, labels):
+                batch.append(window)
+                if (cells := cells + window.counts.size) >= MAX_CELLS:
+                    store.writer.submit(batch, version).result()
+                    batch, cells = [], 0
+    store.writer.submit(batch, version).result()
+
+
+def _ranges_to_build(store: Store, streams: list[int], points: list[Point]) -> Iterator[tuple[int, int]]:
+    """Ranges of seconds, each small enough to read, that hold every window which these points change."""
+    database, seconds = store.database, [point.time_ns // 10**9 for point in points]
+    first, last = min(seconds), max(seconds)
+    counters = [point for point in points if point.counts_since_ns]
+    # An SDK never resends a counter's reading. If storing one failed halfway, this request finishes it.
+    for model in {point.labels.source.stored_name for point in counters}:
+        own = list({p.labels.source.stream for p in counters if p.labels.source.stored_name == model})
+        first = min(first, database.rows("last_built", model=model, streams=own)[0]["earliest"])
+    held = database.rows("point_seconds", streams=streams, since=max(first, store.retention.oldest_s()))
+    if held and held[-1]["second"] > last:  # a late reading also changes what the next one added
+        after = last + 1
+        for series in chunks(list({point.series for point in counters}), IDS_PER_QUERY):
+            last = max(
+                last, database.rows("next_readings", streams=streams, series=series, since=after)[0]["latest"]
+            )
+    held = [row for row in held if row["second"] <= last]
+    before = np.cumsum([0, *(row["points"] for row in held)]) // POINTS_PER_READ
+    for _, rows in groupby(zip(before, held, strict=False), key=lambda pair: pair[0]):
+        group = [row["second"] for _, row in rows]
+        yield group[0], group[-1] + 1
 
 
 def _to_table(points: list[Point]) -> pa.Table:
@@ -88,11 +115,13 @@ def _added(store: Store, stored: Columns, streams: list[int], since: int) -> NDA
     )
     firsts = np.unique(series, return_index=True)[1]
     starts = dict(zip(series[firsts].tolist(), (start_ns[firsts] // 10**9).tolist(), strict=True))
-    # With no start, or one that is its own time, a first reading says only where the counter stood.
-    unknown = firsts[(start_ns[firsts] == 1) | (start_ns[firsts].astype(np.int64) >= time_ns[firsts])]
+    # A first reading says only where the counter stood, if its start is unknown, its own time, or so old
+    # that readings which were counted may have expired.
+    start_ns = start_ns[firsts].astype(np.int64)
+    unknown = firsts[(start_ns < store.retention.oldest_s() * 10**9) | (start_ns >= time_ns[firsts])]
     earlier = dict(zip(series[unknown].tolist(), values[unknown].tolist(), strict=True))
     for first, end in ((since - USUAL_INTERVAL_S, since), (0, since - USUAL_INTERVAL_S)):
-        for chunk in _chunks([each for each, start in starts.items() if start < end]):
+        for chunk in chunks([each for each, start in starts.items() if start < end], IDS_PER_QUERY):
             oldest = max(first, min(starts[each] for each in chunk))
             for row in store.database.rows(
                 "points_before", streams=streams, series=chunk, since=oldest, until=end
@@ -153,8 +182,5 @@ def _window(
         timed_steps=steps,
         time_ns=time_ns.sum(axis=1),
         expert_time_ns=time_ns if time_ns.any() else None,
+        expert_calls=calls,
     )
-
-
-def _chunks(ids: list[int]) -> list[list[int]]:
-    return [ids[first : first + IDS_PER_QUERY] for first in range(0, len(ids), IDS_PER_QUERY)]

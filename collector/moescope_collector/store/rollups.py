@@ -14,7 +14,8 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
-from moescope_collector.store.database import Database, explain
+from moescope_collector.store.database import Database, chunks, explain
+from moescope_collector.store.migrations import Retention
 from moescope_schema.sql import ROLLUP_SPANS_S
 
 logger = logging.getLogger("moescope")
@@ -24,14 +25,15 @@ REST_S = 0.3
 CHECK_EVERY_S = 30
 SLOWEST_INSERT_S = 300  # rows may show this long after the time they are stamped with
 STARTS_PER_STATEMENT = 30  # bounds a statement's memory
+MODELS_PER_STATEMENT = 50  # a server takes a parameter of up to 128 KiB
 
 Span = tuple[str, int]  # a model, and a second in it
 
 
 class Rollups:
-    def __init__(self, database: Database, raw_days: int) -> None:
+    def __init__(self, database: Database, retention: Retention) -> None:
         self._database = database
-        self._raw_days = raw_days
+        self._retention = retention
         self._stale: set[Span] = set()
         self._stale_lock = threading.Lock()
         self._refresh_lock, self._check_lock = threading.Lock(), threading.Lock()
@@ -103,7 +105,7 @@ class Rollups:
                 return
             database = self._database
             now_s, since = database.now_ns() // 10**9, database.state().get("rollups_checked", 0)
-            rows = database.rows("spans_written_since", since=since, raw_days=self._raw_days)
+            rows = database.rows("spans_written_since", since=since, oldest=self._retention.oldest_s())
             if written := {(row["model"], row["start"]) for row in rows}:
                 self.touch(self._find("stale_spans", written, SHORTEST_S))
                 for shorter, longer in pairwise(ROLLUP_SPANS_S):
@@ -129,12 +131,13 @@ class Rollups:
         models: dict[int, list[str]] = {}
         for model, start in _aligned(spans, span_s):
             models.setdefault(start, []).append(model)
-        starts = sorted(models)
-        for first in range(0, len(starts), STARTS_PER_STATEMENT):
-            if self._closing.is_set():
-                return
-            chunk = starts[first : first + STARTS_PER_STATEMENT]
-            yield {"models": sorted({model for start in chunk for model in models[start]}), "starts": chunk}
+        for starts in chunks(sorted(models), STARTS_PER_STATEMENT):
+            for names in chunks(
+                sorted({model for start in starts for model in models[start]}), MODELS_PER_STATEMENT
+            ):
+                if self._closing.is_set():
+                    return
+                yield {"models": names, "starts": starts}
 
 
 def _aligned(spans: Iterable[Span], span_s: int) -> set[Span]:

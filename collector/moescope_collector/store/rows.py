@@ -16,7 +16,7 @@ from moescope_schema.wire import AUDIT_ARRAYS
 TIMES = ("timestamp", "window_start", "since")  # in milliseconds
 BUCKET_LABELS = list(vars(Bucket()))
 EXACT_GATES_BELOW = 4096  # picks in a row
-LABEL_BYTES = 512  # about what a row takes beside its arrays
+ROW_BYTES = 512  # about what a row takes beside its arrays
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,18 +26,26 @@ class Rows:
     table: str
     values: dict[str, Any]  # the same in each row
     columns: dict[str, NDArray[Any]]  # [rows], where NaN is NULL, or [rows, n] for arrays
+    label_bytes: int = 0  # in a row's own labels, at most
 
     def __len__(self) -> int:
         return len(self.columns["layer_idx"])
 
     @property
     def size(self) -> int:
-        return sum(column.nbytes for column in self.columns.values()) + (len(self) + 8) * LABEL_BYTES
+        return sum(column.nbytes for column in self.columns.values()) + (len(self) + 8) * (
+            ROW_BYTES + self.label_bytes
+        )
 
 
 def of_window(window: Window, version: int) -> Iterator[Rows]:
     source = window.source
-    sender = {"model": source.stored_name, "replica": source.replica}
+    sender = {
+        "model": source.stored_name,
+        "revision": source.revision,
+        "replica": source.replica,
+        "experts": window.experts,
+    }
     for placement in window.placements:
         yield Rows(
             sql.PLACEMENTS_TABLE,
@@ -47,12 +55,11 @@ def of_window(window: Window, version: int) -> Iterator[Rows]:
         )
     values = {
         **sender,
-        **{name: getattr(source, name) for name in ("stream", "gpu_id", "revision", "rank", "role")},
+        **{name: getattr(source, name) for name in ("stream", "gpu_id", "rank", "role")},
         "timestamp": window.end_ns // 10**6,
         "window_start": window.start_ns // 10**6,
         "sequence": window.sequence,
         "version": version,
-        "experts": window.experts,
         "top_k": window.top_k,
     }
     picks = window.counts.sum(axis=2)  # [buckets, layers]
@@ -61,7 +68,8 @@ def of_window(window: Window, version: int) -> Iterator[Rows]:
     # A row that is rebuilt may have lost its picks to an earlier one, and must still replace its old self.
     bucket, layer = np.nonzero(picks + drops + bool(version))
     if len(layer):
-        yield Rows(sql.LOADS_TABLE, values, _load_columns(window, layers, picks, bucket, layer))
+        label_bytes = max(len("".join(vars(each).values()).encode()) for each in window.buckets)
+        yield Rows(sql.LOADS_TABLE, values, _load_columns(window, layers, picks, bucket, layer), label_bytes)
     report = {"ranks": source.ranks, "mirror": source.mirror, "shared_experts": window.shared_experts}
     yield Rows(
         sql.REPORTS_TABLE, values | report | vars(window.status) | {"has_audit": bool(window.audit)}, layers
@@ -91,7 +99,7 @@ def to_tables(parts: list[Rows]) -> Iterator[tuple[str, pa.Table]]:
             columns = {f"layers.{name}": _lists(column, lengths) for name, column in columns.items()}
         else:
             owner = np.repeat(np.arange(len(own)), lengths)
-            values = {name: column.take(owner) for name, column in values.items()}
+            values = {name: _compact(column).take(owner) for name, column in values.items()}
         yield table, pa.table(values | columns)
 
 
@@ -105,7 +113,7 @@ def _layer_columns(window: Window, picks: Counts, drops: Counts) -> dict[str, ND
     return {
         "layer_idx": window.layer_ids,
         "steps": window.steps,
-        "latency_us": _per_step_us(window.time_ns, window),
+        "latency_us": window.time_ns / np.where(window.timed_steps > 0, window.timed_steps * 1000.0, np.nan),
         "picks": picks,
         "dropped_picks": drops,
         **audit,
@@ -128,10 +136,12 @@ def _load_columns(
     counts, picks = window.counts[bucket, layer], picks[bucket, layer]  # [rows, experts] and [rows]
     counts = counts.astype(np.uint32 if picks.max() < 2**32 else np.uint64)  # ClickHouse widens them
     gate_bits, has_gates = _gate_bits(window.gate_sums[bucket, layer], counts, picks)
-    measured_us = np.zeros((len(layer), 0))
+    measured_us = calls = np.zeros((len(layer), 0))
     if window.expert_time_ns is not None:
-        share = counts / np.maximum(window.counts.sum(axis=0), 1)[layer]
-        measured_us = np.nan_to_num(_per_step_us(window.expert_time_ns.T, window).T[layer]) * share
+        timed = window.timed_steps[:, None] if window.expert_calls is None else window.expert_calls
+        measured_us = (window.expert_time_ns / np.where(timed > 0, timed * 1000.0, np.inf))[layer]
+        calls = (window.steps[:, None] if window.expert_calls is None else timed)[layer] * (measured_us > 0)
+        calls = calls * (counts / np.maximum(window.counts.sum(axis=0), 1)[layer])
     return {
         **{
             name: np.array([getattr(b, name) for b in window.buckets], object)[bucket]
@@ -147,6 +157,7 @@ def _load_columns(
         "gate_bits": gate_bits,
         "dropped_counts": counts[:, :0] if window.drops is None else window.drops[bucket, layer],
         "expert_latency_us": measured_us,
+        "expert_calls": calls,
     }
 
 
@@ -165,16 +176,16 @@ def _gate_bits(gate_sums: Scores, counts: NDArray[Any], picks: Counts) -> tuple[
     return rounded, has_gates
 
 
-def _per_step_us(time_ns: Counts, window: Window) -> NDArray[np.float64]:
-    """Over a last axis of layers. NaN for a layer that was not timed."""
-    return time_ns / np.where(window.timed_steps > 0, window.timed_steps * 1000.0, np.nan)
-
-
 def _joined(arrays: list[NDArray[Any]], lengths: NDArray[Any]) -> pa.Array:
     if arrays[0].ndim == 1:
         return pa.array(np.concatenate(arrays), from_pandas=True)
     widths = np.repeat([array.shape[1] for array in arrays], lengths)
     return _lists(np.concatenate(arrays, axis=None), widths)
+
+
+def _compact(column: pa.Array) -> pa.Array:
+    """So that repeating a long label costs no memory."""
+    return column.dictionary_encode() if pa.types.is_string(column.type) else column
 
 
 def _lists(values: Any, lengths: NDArray[Any]) -> pa.ListArray:

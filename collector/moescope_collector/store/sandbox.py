@@ -7,14 +7,14 @@ writes. So each statement also has to pass `sandbox_rules`.
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
 
 from moescope_collector.errors import BusyError, SqlRefusedError
+from moescope_collector.store.database import Pool
 from moescope_collector.store.sandbox_rules import Forbidden, checked
 from moescope_schema import sql
 
@@ -37,14 +37,12 @@ class Sandbox:
 
     def __init__(self, new_reader: Callable[[dict[str, Any]], Client]) -> None:
         """`new_reader` opens a read-only client on the collector's database, with the limits given."""
-        self._new_reader = new_reader
+        self._readers = Pool(lambda: new_reader(LIMITS))
         self._places = threading.BoundedSemaphore(MAX_QUERIES)
-        self._idle_readers: list[Client] = []
         self._forbidden: tuple[Forbidden, float] | None = None  # and when they were listed
 
     def close(self) -> None:
-        for reader in self._idle_readers:
-            reader.close()
+        self._readers.close()
 
     def run(self, statement: str, output_format: str) -> bytes:
         if len(statement.encode(errors="replace")) > MAX_STATEMENT_BYTES:
@@ -52,24 +50,11 @@ class Sandbox:
         if not self._places.acquire(blocking=False):  # waiting would hold a thread that ingest can use
             raise BusyError(f"{MAX_QUERIES} SQL queries are running already. Try again when one has ended.")
         try:
-            with self._reader() as reader:
+            with self._readers.client() as reader:
                 text, other_databases = _parse(reader, statement)
                 return reader.raw_query(checked(text, output_format, other_databases, self._list(reader)))
         finally:
             self._places.release()
-
-    @contextmanager
-    def _reader(self) -> Iterator[Client]:
-        try:
-            reader = self._idle_readers.pop()
-        except IndexError:
-            reader = self._new_reader(LIMITS)
-        try:
-            yield reader
-        except BaseException:
-            reader.close()  # chdb 26.3 would put what a failed query had written before the next result
-            raise
-        self._idle_readers.append(reader)
 
     def _list(self, reader: Client) -> Forbidden:
         if not self._forbidden or time.monotonic() > self._forbidden[1] + FUNCTIONS_KEPT_S:

@@ -36,7 +36,8 @@ CREATE TABLE IF NOT EXISTS layer_loads
     has_gates Bool,
     gate_bits Array(UInt32) COMMENT 'mean gate weights, as the bits of Float32' CODEC(T64('bit'), LZ4),
     dropped_counts Array(UInt64) COMMENT 'empty if there are none' CODEC(T64, LZ4),
-    expert_latency_us Array(Float32) COMMENT 'measured, and shared between buckets by picks; or empty',
+    expert_latency_us Array(Float32) COMMENT 'measured mean time of a call; or empty',
+    expert_calls Array(Float32) COMMENT 'those calls, shared between buckets by picks',
     INDEX by_arrival arrived TYPE minmax GRANULARITY 8,
     INDEX by_request request_id TYPE bloom_filter GRANULARITY 1
 )
@@ -126,16 +127,19 @@ SETTINGS
 CREATE TABLE IF NOT EXISTS layer_placements
 (
     model LowCardinality(String),
+    revision LowCardinality(String),
+    experts UInt16,
     replica LowCardinality(String),
     layer_idx UInt16,
+    arrived DateTime('UTC') DEFAULT now(),
     since DateTime64(3, 'UTC'),
     since_ns UInt64 COMMENT 'of two placements in one millisecond, the later one stays',
     gpus UInt16,
     physical_to_logical Array(Int32) CODEC(T64, ZSTD)
 )
 ENGINE = ReplacingMergeTree(since_ns)
-ORDER BY (model, replica, layer_idx, since)
-TTL toDateTime(since) + INTERVAL 397 DAY
+ORDER BY (model, revision, experts, replica, layer_idx, since)
+TTL arrived + INTERVAL 397 DAY
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 -- Plain metrics and spans, as they came. Their rows of layer_loads are built from these.
@@ -179,10 +183,10 @@ CREATE TABLE IF NOT EXISTS expert_rollups
     dropped_counts Array(UInt64) COMMENT 'empty if there are none' CODEC(T64, LZ4),
     ungated_counts Array(UInt64) COMMENT 'picks that came without gate weights; or empty' CODEC(T64, LZ4),
     gate_sums Array(Float32),
-    time_us Array(Float32) COMMENT 'over the timed steps',
+    estimated_us Array(Float32) COMMENT 'over timed_steps',
     timed_steps Float64,
-    has_measured_time Bool,
-    has_estimated_time Bool
+    measured_us Array(Float32) COMMENT 'over measured_calls; or empty',
+    measured_calls Array(Float32)
 )
 ENGINE = ReplacingMergeTree(version)
 PARTITION BY (span_s, if(span_s = 3600, toStartOfMonth(start), toDate(start)))

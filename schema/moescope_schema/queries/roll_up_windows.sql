@@ -2,11 +2,10 @@
 INSERT INTO expert_rollups
 (
     span_s, model, start, revision, experts, phase, capture_broken, layer_idx, checksum, first_seen, last_seen,
-    token_counts, dropped_counts, ungated_counts, gate_sums, time_us, timed_steps,
-    has_measured_time, has_estimated_time
+    token_counts, dropped_counts, ungated_counts, gate_sums,
+    estimated_us, timed_steps, measured_us, measured_calls
 )
 WITH
-    arraySum(expert_latency_us) > 0 AS is_measured,
     -- A window's steps are split between its buckets by picks, so that they count once.
     if(layer_latency_us IS NULL, 0, steps / greatest(layer_picks, 1)) AS steps_per_pick
 SELECT
@@ -17,11 +16,10 @@ SELECT
     sumForEach(dropped_counts),
     sumForEachIf(token_counts, NOT has_gates),
     sumForEach(arrayMap((count, gate) -> count * reinterpretAsFloat32(gate), token_counts, gate_bits)),
-    sumForEach(token_counts * if(is_measured, 0, ifNull(layer_latency_us, 0) * steps_per_pick))
-        + arrayResize(sumForEach(expert_latency_us * steps), experts),
+    sumForEach(token_counts * (ifNull(layer_latency_us, 0) * steps_per_pick)),
     sum(picks * steps_per_pick),
-    max(is_measured),
-    max(layer_latency_us IS NOT NULL AND picks > 0 AND NOT is_measured)
+    sumForEach(arrayMap((time_us, calls) -> time_us * calls, expert_latency_us, expert_calls)),
+    sumForEach(expert_calls)
 FROM layer_loads FINAL
 WHERE model IN {models:Array(String)} AND start IN {starts:Array(DateTime('UTC'))}
 GROUP BY model, start, revision, experts, phase, capture_broken, layer_idx

@@ -17,6 +17,7 @@ SELECT
     latency_is_measured,
     capture_broken,
     revision,
+    experts,
     replica,
     rank,
     role
@@ -46,13 +47,13 @@ FROM
 -- The experts that one sampled request went to.
 CREATE OR REPLACE VIEW moe_request_path AS
 SELECT
-    model, request_id, tenant, phase, layer_idx, expert_idx,
+    model, revision, request_id, tenant, phase, layer_idx, expert_idx,
     sum(token_count) AS tokens,
     avgWeighted(gate_score, toFloat64(token_count)) AS gate,  -- whole weights would truncate the scores
     min(timestamp) AS first_seen
 FROM moe_expert_trace
 WHERE request_id != ''
-GROUP BY model, request_id, tenant, phase, layer_idx, expert_idx;
+GROUP BY model, revision, request_id, tenant, phase, layer_idx, expert_idx;
 
 CREATE OR REPLACE VIEW moe_tenants AS
 SELECT

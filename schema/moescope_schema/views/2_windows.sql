@@ -46,18 +46,34 @@ WHERE notEmpty(probabilities) OR notEmpty(biases);
 
 -- What to know before trusting a replica's counts. A resent window changes none of it, so FINAL is not needed.
 CREATE OR REPLACE VIEW moe_replica_health AS
+WITH by_rank AS
+(
+    SELECT
+        model, replica, rank,
+        max(timestamp) AS seen,
+        argMax(ranks, timestamp) AS expected,
+        argMax(state, timestamp) = 'closed' AS has_closed,
+        greatest(60, 3 * argMax(dateDiff('second', window_start, timestamp), timestamp)) AS patience_s,
+        max(broken_layers) AS broken,
+        max(has_repeats) AS repeats,
+        argMaxIf(problem, timestamp, problem != '') AS last_problem,
+        max(lost_picks) AS lost,
+        has_closed OR seen >= max(seen) OVER (PARTITION BY model, replica) - patience_s AS is_reporting
+    FROM window_reports
+    WHERE timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3)
+    GROUP BY model, replica, rank
+)
 SELECT
     model,
     replica,
-    argMax(ranks, timestamp) AS ranks_expected,
-    uniqExact(rank) AS ranks_reporting,
+    argMax(expected, seen) AS ranks_expected,
+    countIf(is_reporting) AS ranks_reporting,
     toBool(ranks_reporting >= ranks_expected) AS is_complete,
-    arraySort(groupUniqArray(rank)) AS reporting,
-    max(reports.broken_layers) AS broken_layers,
-    max(reports.has_repeats) AS has_repeats,
-    argMaxIf(reports.problem, timestamp, reports.problem != '') AS problem,
-    max(reports.lost_picks) AS lost_picks,
-    max(timestamp) AS last_seen
-FROM window_reports AS reports
-WHERE timestamp >= {since:DateTime('UTC')} AND timestamp < toDateTime64({until:DateTime('UTC')} + 1, 3)
+    arraySort(groupArrayIf(rank, is_reporting)) AS reporting,
+    max(broken) AS broken_layers,
+    max(repeats) AS has_repeats,
+    argMaxIf(last_problem, seen, last_problem != '') AS problem,
+    max(lost) AS lost_picks,
+    max(seen) AS last_seen
+FROM by_rank
 GROUP BY model, replica;

@@ -2,8 +2,8 @@
 -- covered by the longest spans that fit. Gate scores and latencies are NaN where no window knows them.
 CREATE OR REPLACE VIEW moe_layer_load AS
 WITH
-    intDiv(toUInt32({since:DateTime('UTC')}), 10) * 10 AS first_s,
-    intDiv(toUInt32({until:DateTime('UTC')}), 10) * 10 + 10 AS end_s,
+    intDiv({since:UInt32}, 10) * 10 AS first_s,
+    intDiv({until:UInt32}, 10) * 10 + 10 AS end_s,
     toDateTime(intDiv(first_s + 59, 60) * 60, 'UTC') AS first_minute,
     toDateTime(intDiv(end_s, 60) * 60, 'UTC') AS end_minute,
     toDateTime(intDiv(first_s + 3599, 3600) * 3600, 'UTC') AS first_hour,
@@ -20,8 +20,12 @@ SELECT
         (weight, picks, ungated) -> weight / (picks - ungated),
         sumForEach(gate_sums), tokens, arrayResize(sumForEach(ungated_counts), experts)
     ) AS gate_score,
-    sumForEach(time_us) / sum(timed_steps) AS latency_us,
-    max(has_measured_time) AND NOT max(has_estimated_time) AS latency_is_measured
+    toBool(arraySum(sumForEach(measured_calls)) > 0) AS latency_is_measured,
+    if(
+        latency_is_measured,
+        arrayMap((time_us, calls) -> time_us / calls, sumForEach(measured_us), sumForEach(measured_calls)),
+        sumForEach(estimated_us) / sum(timed_steps)
+    ) AS latency_us
 FROM expert_rollups FINAL
 WHERE model = {model:String} AND NOT capture_broken AND (
     (span_s = 3600 AND start >= first_hour AND start < end_hour)
@@ -41,7 +45,7 @@ SELECT
     if(isNaN(gate), NULL, gate) AS gate_score,
     if(isNaN(time_us), NULL, time_us) AS latency_us,
     latency_is_measured
-FROM moe_layer_load(model = {model:String}, since = {since:DateTime('UTC')}, until = {until:DateTime('UTC')}) AS layer
+FROM (/* moe_layer_load */) AS layer
 ARRAY JOIN
     range(experts) AS expert_idx, tokens, share, ratio, dropped, layer.gate_score AS gate, layer.latency_us AS time_us;
 
@@ -50,9 +54,10 @@ CREATE OR REPLACE VIEW moe_expert_history AS
 SELECT
     model, start, revision, experts, phase, capture_broken, layer_idx, expert_idx, token_count, dropped_count,
     gate_sum / nullIf(token_count - ungated_count, 0) AS gate_score,
-    expert_us / nullIf(timed_steps, 0) AS latency_us
+    if(calls > 0, calls_us / calls, steps_us / nullIf(timed_steps, 0)) AS latency_us
 FROM expert_rollups FINAL
 ARRAY JOIN
-    range(experts) AS expert_idx, token_counts AS token_count, gate_sums AS gate_sum, time_us AS expert_us,
+    range(experts) AS expert_idx, token_counts AS token_count, gate_sums AS gate_sum, estimated_us AS steps_us,
+    arrayResize(measured_us, experts) AS calls_us, arrayResize(measured_calls, experts) AS calls,
     arrayResize(dropped_counts, experts) AS dropped_count, arrayResize(ungated_counts, experts) AS ungated_count
 WHERE span_s = {span_s:UInt16} AND (token_count > 0 OR dropped_count > 0);
