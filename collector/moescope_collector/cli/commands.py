@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import json
 import logging
 import re
@@ -136,6 +137,7 @@ def _seconds(text: str, option: str) -> float:
 
 
 def _prepare_to_serve() -> None:
+    gc.set_threshold(50_000)  # at the default, looking for cycles takes a fifth of the time for a request
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for library in ("clickhouse_connect", "urllib3"):  # they log what they then raise
         logging.getLogger(library).setLevel(logging.ERROR)

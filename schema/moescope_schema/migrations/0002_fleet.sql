@@ -47,6 +47,7 @@ ORDER BY (model, form, timestamp, stream, sequence, bucket, layer_idx)
 TTL toDateTime(timestamp) + INTERVAL 14 DAY
 SETTINGS
     index_granularity = 1024,
+    merge_selector_base = 20,  -- wider merges, so that each row is rewritten fewer times
     min_bytes_for_wide_part = 268435456,  -- so that an insert syncs a few files, not two for each column
     ttl_only_drop_parts = 1,
     materialize_ttl_recalculate_only = 1,
