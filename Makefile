@@ -49,9 +49,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
-# Each engine's official wheel, without the CUDA packages that it asks for. The pins list all the rest.
+# Each engine's official wheel, without the CUDA packages that it asks for. The pins list all the rest,
+# but for what torch's own build needs, which differs between machines.
 .engines/%/.installed: tests/engines/pins/%.txt pyproject.toml
 	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile "$$(grep '^torch==' $<)"
 	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
 	$(@D)/bin/pip install --quiet --no-deps --editable .
 	@touch $@
