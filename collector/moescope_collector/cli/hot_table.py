@@ -17,7 +17,7 @@ COLUMNS = {
     "latency_us": ("Latency (us)", "{:,.1f}"),
 }
 ESTIMATE = "Latency is an estimate: the layer's time per step, shared out by tokens."
-MEASURED = "Latency is measured for each expert, per step."
+MEASURED = "Latency is measured for each expert, per call."
 
 
 def hot_table(report: dict[str, Any], period: str) -> RenderableType:
