@@ -16,9 +16,7 @@ from moescope_hooks import compiled
 from moescope_hooks.counting.buckets import Batch, Requests
 from moescope_hooks.counting.clock import END, START
 from moescope_hooks.counting.step import Step
-from moescope_hooks.lifecycle import CLOSE_TIMEOUT_S, Lifecycle, guarded
-
-__all__ = ["CLOSE_TIMEOUT_S", "Recorder"]
+from moescope_hooks.lifecycle import Lifecycle, guarded
 
 NO_ROWS = (None, "")
 NOTHING = nullcontext()

@@ -11,7 +11,8 @@ from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.reports import RoutingReport, routing_report
 from moescope_collector.errors import BusyError, SqlRefusedError
-from moescope_collector.store.clickhouse import Store, explain
+from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import explain
 
 MAX_SQL_REQUEST_BYTES = 2**20  # FastAPI reads the body before it checks the token
 SQL_RESPONSES = errors({400: "Refused, wrong or past a limit", 429: "Too many queries are running"}) | {

@@ -12,7 +12,8 @@ from google.protobuf.message import Message
 from moescope_collector import monitoring
 from moescope_collector.receivers.encodings import RefusedError
 from moescope_collector.receivers.otlp import Received, Signal
-from moescope_collector.store.clickhouse import Store, explain
+from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import explain
 from moescope_collector.store.points import store_points
 from moescope_collector.store.writer import NotStoredError
 
@@ -51,6 +52,7 @@ class Intake:
         received = self._received
         self._signal.read(request, received)
         if received.points:
+            received.check_spread()
             store_points(self._store, received.points)
         windows, received.windows = received.windows, []  # the writer has its own form of them
         return self._store.writer.submit(windows) if windows else None

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from moescope_collector.receivers import points
 from moescope_collector.receivers.encodings import MAX_RECORDS, too_large
-from moescope_collector.store.migrations import Retention
+from moescope_collector.store.migrations import DAY_S, Retention
 from moescope_collector.store.points import Point
 from moescope_collector.store.series import SeriesLimit
 from moescope_schema import wire
@@ -21,7 +21,6 @@ from moescope_schema.window import Window
 MAX_WINDOWS = 2**14
 MAX_ROWS = 2**19  # buckets x layers, and the layers of placements, over all the windows
 MAX_POINT_CELLS = 2**26  # experts, over each layer and second that has a point
-DAY_NS = 86_400 * 10**9
 
 
 @dataclass
@@ -86,9 +85,9 @@ class Received:
 
     def _check_time(self, what: str, end_ns: int) -> None:
         if end_ns < self.retention.oldest_s() * 10**9:
-            days = (time.time() - self.retention.oldest_s()) / 86_400
+            days = (time.time() - self.retention.oldest_s()) / DAY_S
             raise ValueError(f"{what} ended more than {days:.0f} days ago; check the engine's clock")
-        if end_ns > time.time_ns() + DAY_NS:
+        if end_ns > time.time_ns() + DAY_S * 10**9:
             raise ValueError(f"{what} ends more than a day from now; check the engine's clock")
 
 
@@ -114,7 +113,6 @@ def _read_metrics(request: metrics.ExportMetricsServiceRequest, received: Receiv
                     continue
                 for point in received.see(data_points):
                     received.add_points(points.of_data_point(origin, metric, point))
-    received.check_spread()
 
 
 def _read_traces(request: traces.ExportTraceServiceRequest, received: Received) -> None:
@@ -127,7 +125,6 @@ def _read_traces(request: traces.ExportTraceServiceRequest, received: Received) 
                     received.add_points(points.of_span(origin, span))
                 else:
                     received.ignored += 1
-    received.check_spread()
 
 
 @dataclass(frozen=True)

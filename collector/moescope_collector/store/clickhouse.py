@@ -16,8 +16,6 @@ from moescope_collector.store.series import SeriesLimit
 from moescope_collector.store.writer import Writer
 from moescope_schema.addresses import redacted
 
-__all__ = ["Store", "explain"]
-
 # The least time between inserts. Each makes a part to merge, and on a cluster a round trip to Keeper too.
 EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
 

@@ -13,8 +13,9 @@ from moescope_hooks.adapters.transformers.generation import GenerationWatcher
 from moescope_hooks.adapters.transformers.labels import RowLabels
 from moescope_hooks.adapters.transformers.passes import Passes
 from moescope_hooks.adapters.transformers.patches import Patches
+from moescope_hooks.lifecycle import CLOSE_TIMEOUT_S
 from moescope_hooks.options import Options
-from moescope_hooks.recorder import CLOSE_TIMEOUT_S, Recorder
+from moescope_hooks.recorder import Recorder
 
 SHARED_EXPERTS_SETTINGS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
 
