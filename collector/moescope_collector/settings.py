@@ -11,8 +11,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
+from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.data_folder import checked_token
 from moescope_collector.errors import UserError
+from moescope_collector.notify.settings import NotifySettings
 from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT, checked_collector_url, checked_url
 
 CLICKHOUSE_EXAMPLE = "http://user:password@host:8123/database"
@@ -64,6 +66,9 @@ class Settings(BaseSettings):
     token: Token | None = None
     ingest_token: Token | None = None
     url: Annotated[str, AfterValidator(checked_collector_url)] | None = None
+    redis_url: SecretStr | None = None
+    alerts: AlertSettings = AlertSettings()
+    notify: NotifySettings = NotifySettings()
 
     @classmethod
     def settings_customise_sources(

@@ -7,15 +7,12 @@ import re
 
 CLUSTER_NAME = re.compile(r"[\w.{}-]+", re.ASCII)  # braces for a macro, as in {cluster}
 
-# FINAL works within a shard, so each key is a hash of part of its table's sorting key.
+# FINAL works within a shard, so rows go by a hash of part of the sorting key: by default, its first column.
 SHARDED_BY = {
-    "schema_migrations": "version",
-    "store_state": "name",
     "layer_windows": "stream",
     "layer_loads": "stream",
     "window_reports": "stream",
     "expert_points": "stream",
-    "layer_placements": "model",
     "expert_rollups": "model",
 }
 
@@ -24,6 +21,7 @@ STATEMENT = re.compile(
     r"|ALTER TABLE|INSERT INTO) (?P<name>\S+)(?P<rest>.*)",
     re.MULTILINE | re.DOTALL,
 )
+SORTED_BY = re.compile(r"^ORDER BY \(?(\w+)", re.MULTILINE)
 ENGINE = re.compile(r"ENGINE = (\w*MergeTree)(?:\((\w+)\))?")
 
 
@@ -38,7 +36,8 @@ def on_cluster(statement: str, cluster: str) -> list[str]:
     if verb == "INSERT INTO":
         return [statement]
     if verb == "CREATE TABLE IF NOT EXISTS":
-        target = f"'{cluster}', currentDatabase(), {name}_local, cityHash64({SHARDED_BY[name]})"
+        key = SHARDED_BY.get(name) or SORTED_BY.findall(rest)[0]
+        target = f"'{cluster}', currentDatabase(), {name}_local, cityHash64({key})"
         return [
             local + ENGINE.sub(_replicated, rest),
             f"{whole} AS {name}_local ENGINE = Distributed({target})",

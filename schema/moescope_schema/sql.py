@@ -42,7 +42,7 @@ def views() -> list[str]:
 @cache
 def query(name: str) -> str:
     """The file `queries/<name>.sql`. Values reach it only as bound `{name:Type}` parameters."""
-    return files(__package__).joinpath("queries", f"{name}.sql").read_text("utf-8").strip()
+    return files(__package__).joinpath(f"queries/{name}.sql").read_text("utf-8").strip()
 
 
 def split(script: str) -> list[str]:

@@ -1,26 +1,36 @@
 """Puts the routes together."""
 
 import threading
-from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, HTTPException
+from fastapi import FastAPI
 from fastapi.middleware import Middleware
-from fastapi.responses import FileResponse
 
 from moescope_collector.api.access import Access
+from moescope_collector.api.alerts import alert_routes
+from moescope_collector.api.cache import cache_routes
 from moescope_collector.api.health import health_routes
+from moescope_collector.api.history import history_routes
 from moescope_collector.api.ingest import ingest_routes
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.origins import SameOriginOnly
+from moescope_collector.api.page import page_routes
+from moescope_collector.api.panels import panel_routes
+from moescope_collector.api.plans import plan_routes
 from moescope_collector.api.queries import query_routes
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES
+from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
-from moescope_dashboards import CONTENT_SECURITY_POLICY, INDEX, page_files
 
 
-def create_app(store: Store, access: Access, stopping: threading.Event | None = None) -> FastAPI:
+def create_app(
+    store: Store,
+    access: Access,
+    stopping: threading.Event | None = None,
+    settings: Settings | None = None,
+    redis_url: str | None = None,
+) -> FastAPI:
     """Once `stopping` is set, the collector says that it is not ready."""
     app = FastAPI(
         title="moescope",
@@ -35,8 +45,13 @@ def create_app(store: Store, access: Access, stopping: threading.Event | None = 
     )
     app.include_router(ingest_routes(store, access))
     app.include_router(query_routes(store, access))
+    app.include_router(history_routes(store, access))
+    app.include_router(panel_routes(store, access))
+    app.include_router(alert_routes(store, access, settings or Settings()))
+    app.include_router(plan_routes(store, access))
+    app.include_router(cache_routes(redis_url, access))
     app.include_router(health_routes(store, access, stopping or threading.Event()))
-    app.include_router(_page_routes(), **access.for_viewers())
+    app.include_router(page_routes(), **access.for_viewers())
 
     @app.get("/openapi.json", tags=["operations"], **access.for_viewers())
     def openapi() -> dict[str, Any]:
@@ -44,20 +59,3 @@ def create_app(store: Store, access: Access, stopping: threading.Event | None = 
         return app.openapi()
 
     return app
-
-
-def _page_routes() -> APIRouter:
-    router = APIRouter(include_in_schema=False)
-    files = page_files()
-
-    @router.get("/")
-    async def page() -> FileResponse:
-        return FileResponse(files[INDEX], headers={"Content-Security-Policy": CONTENT_SECURITY_POLICY})
-
-    @router.get("/assets/{name}")
-    async def asset(name: str) -> FileResponse:
-        if name == INDEX or name not in files:
-            raise HTTPException(HTTPStatus.NOT_FOUND)
-        return FileResponse(files[name])
-
-    return router

@@ -9,8 +9,10 @@ from ipaddress import ip_address
 import uvicorn
 from fastapi import FastAPI
 
+from moescope_collector.alerts.service import running_alerts
 from moescope_collector.api.access import Access
 from moescope_collector.api.app import create_app
+from moescope_collector.cache.service import running_cache
 from moescope_collector.data_folder import DataFolder, ensure_token
 from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
@@ -31,8 +33,11 @@ def running_collector(settings: Settings) -> Iterator[tuple[str, str | None]]:
         listener = stack.enter_context(_listen(settings.host, settings.port, "--port"))
         access = _access(settings, folder, host=listener.getsockname()[0])
         store = stack.enter_context(closing(_open_store(settings, folder)))
-        stack.enter_context(_running_http(create_app(store, access, stopping), listener, store))
         url, grpc_url = _url_of(listener, "http"), None
+        redis_url = stack.enter_context(running_cache(store, settings))
+        stack.enter_context(running_alerts(store, settings, url))
+        app = create_app(store, access, stopping, settings, redis_url)
+        stack.enter_context(_running_http(app, listener, store))
         if settings.grpc_port is not None:
             from moescope_collector.api.grpc_ingest import running_grpc
 

@@ -39,10 +39,10 @@ class CollectorClient:
         return cls(url, read_token(folder.owner_token) if is_ours else None)
 
     def check(self) -> None:
-        self._request("GET", "/healthz")
+        self.request("GET", "/healthz")
 
     def sql(self, statement: str, output_format: str) -> bytes:
-        return self._request("POST", "/api/sql", json={"sql": statement, "format": output_format}).content
+        return self.request("POST", "/api/sql", json={"sql": statement, "format": output_format}).content
 
     def routing(
         self, model: str | None, last_s: float, limit: int, revision: str | None = None
@@ -50,13 +50,16 @@ class CollectorClient:
         parameters = {"model": model or "", "last_s": last_s, "limit": limit}
         if revision is not None:  # "" names the traffic that has no revision
             parameters["revision"] = revision
-        response = self._request("GET", "/api/routing", params=parameters)
+        return dict(self.json("GET", "/api/routing", params=parameters))
+
+    def json(self, method: str, path: str, **options: Any) -> Any:
+        response = self.request(method, path, **options)
         try:
-            return dict(response.json())
+            return response.json()
         except ValueError:
             raise UserError(self._explain(response)) from None
 
-    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         url = urlsplit(self.url)
         try:
             response = httpx.request(

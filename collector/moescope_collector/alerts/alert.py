@@ -1,0 +1,26 @@
+"""An alert, as people and receivers get it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+State = Literal["pending", "firing", "resolved"]
+Severity = Literal["critical", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Alert:
+    """One episode. Its labels say which alert it is, so measurements go in the annotations."""
+
+    labels: dict[str, str]  # alertname and severity; model, phase and the subject, as they apply
+    state: State
+    starts_s: int
+    ends_s: int | None = None
+    annotations: dict[str, str] = field(default_factory=dict)  # summary, description and two links
+    details: dict[str, Any] = field(default_factory=dict)  # the description's facts, as JSON values
+    is_muted: bool = False  # by a silence, or because the data cannot be trusted
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.labels, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,5 @@
+from pydantic import BaseModel
+
+
+class AlertSettings(BaseModel, extra="forbid"):
+    """The config file's `[alerts]`."""

@@ -1,0 +1,1 @@
+"""The routing-decision cache, and live routing state, in Redis."""

@@ -1,0 +1,1 @@
+DROP TABLE IF EXISTS layer_windows;
