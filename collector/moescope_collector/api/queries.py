@@ -14,10 +14,16 @@ from moescope_collector.errors import BusyError, SqlRefusedError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain
 
+LAST_SECOND = 2**32 - 2**20  # of ClickHouse's DateTime, with room to round up
 MAX_SQL_REQUEST_BYTES = 2**20  # FastAPI reads the body before it checks the token
 SQL_RESPONSES = errors({400: "Refused, wrong or past a limit", 429: "Too many queries are running"}) | {
     200: {"description": "The result", "content": {"application/octet-stream": {}}}
 }
+
+Model = Annotated[str | None, Query(description="By default, the one that was active last")]
+Revision = Annotated[str | None, Query(description="By default, the model's newest")]
+Phase = Annotated[str | None, Query(description="prefill or decode. By default, all traffic")]
+Until = Annotated[int | None, Query(ge=0, le=LAST_SECOND, description="In Unix seconds. By default, now")]
 
 
 class SqlRequest(BaseModel):
@@ -30,8 +36,8 @@ def query_routes(store: Store, access: Access) -> APIRouter:
 
     @reports.get("/routing")
     def routing(
-        model: Annotated[str | None, Query(description="By default, the one that was active last")] = None,
-        revision: Annotated[str | None, Query(description="By default, the model's newest")] = None,
+        model: Model = None,
+        revision: Revision = None,
         last_s: Annotated[float, Query(gt=0, allow_inf_nan=False, description="How far to look back")] = 3600,
         limit: Annotated[int, Query(ge=1, description="How many to list")] = 20,
         heatmap: Annotated[bool, Query(description="Whether to add every cell")] = False,
@@ -40,7 +46,7 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         try:
             return routing_report(store, model, last_s, limit, with_heatmap=heatmap, revision=revision)
         except ClickHouseError as error:
-            raise _unavailable(error) from None
+            raise unavailable(error) from None
 
     @raw.post("/sql", response_class=Response, responses=SQL_RESPONSES, max_body_size=MAX_SQL_REQUEST_BYTES)
     def run_sql(request: SqlRequest) -> Response:
@@ -52,7 +58,7 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         except BusyError as error:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
         except OperationalError as error:
-            raise _unavailable(error) from None
+            raise unavailable(error) from None
         except (ClickHouseError, SqlRefusedError) as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
@@ -62,5 +68,5 @@ def query_routes(store: Store, access: Access) -> APIRouter:
     return router
 
 
-def _unavailable(error: ClickHouseError) -> HTTPException:
+def unavailable(error: ClickHouseError) -> HTTPException:
     return HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, f"ClickHouse failed: {explain(error)}")
