@@ -1,0 +1,103 @@
+"""What a model's routing usually is, and how much it usually varies."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moescope_collector.analysis.divergence import PICKS, Difference, Tally, Vector, volume
+from moescope_collector.analysis.history import Grid
+
+MEMORY = 120  # samples: 20 minutes of a busy model
+RECENT = 18
+LONG_MEMORY = 8640  # a day
+WARM_UP = 7
+FORMER_NORMALS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Enough traffic to judge: one span, or several quiet ones together."""
+
+    tally: Tally
+    drops: Vector  # [layers]
+
+    @property
+    def drop_shares(self) -> Vector:
+        return np.asarray(self.drops / np.maximum(self.tally[PICKS].sum(axis=1), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Older samples fade from each of its parts."""
+
+    samples: int
+    tally: Tally
+    recent: Tally  # the last few minutes of it, for the comparison with the long baseline
+    usual_volume: float
+    sketches: NDArray[np.float32]  # [samples, size]: how each one differed from the baseline before it
+    spread: Grid  # [layers, experts]: the variance of each share, at a sampling variance of 1
+    drop_shares: Vector  # [layers]
+    drop_spread: Vector  # [layers], as `spread`
+
+    @classmethod
+    def start(cls, sample: Sample) -> Self:
+        picks, size = sample.tally[PICKS], len(Difference.between(sample.tally, sample.tally).sketch)
+        sketches, drops = np.zeros((0, size), np.float32), sample.drop_shares
+        return cls(1, sample.tally, sample.tally, volume(picks), sketches, picks * 0, drops, drops * 0)
+
+    @property
+    def is_warm(self) -> bool:
+        return self.samples >= WARM_UP
+
+    def variance_of(self, picks: Grid) -> float:
+        """More traffic is less noisy, but we trust that only a little beyond what we have seen."""
+        return 1 / min(volume(picks), 2 * self.usual_volume) + 1 / volume(self.tally[PICKS])
+
+    def learn(self, sample: Sample, difference: Difference, trust: float = 1) -> Self:
+        """An outlier is given less `trust`, so that it widens the limits a little and blinds nothing."""
+        picks = sample.tally[PICKS]
+        precision = trust / self.variance_of(picks)
+        rate = 1 / min(self.samples, MEMORY)
+        added = sample.tally * np.sqrt(trust) * min(1, 4 * self.usual_volume / volume(picks))
+        sketch = (difference.sketch * np.sqrt(precision)).astype(np.float32)
+        squares = np.where(picks.any(axis=1, keepdims=True), (difference.now - difference.before) ** 2, 0)
+        more_drops, mean_rate = sample.drop_shares - self.drop_shares, rate / (1 + rate)
+        return replace(
+            self,
+            samples=self.samples + 1,
+            tally=self.tally * (1 - 1 / MEMORY) + added,
+            recent=self.recent * (1 - 1 / RECENT) + added,
+            usual_volume=self.usual_volume + mean_rate * (volume(picks) - self.usual_volume),
+            sketches=np.vstack([self.sketches[1 - MEMORY :], sketch]),
+            spread=self.spread + rate * (squares * precision - self.spread),
+            drop_shares=self.drop_shares + mean_rate * trust * more_drops,
+            drop_spread=self.drop_spread + rate * (more_drops**2 * precision - self.drop_spread),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Normals:
+    """The long baseline, and then those before it. Traffic that eases back to one of them is no news."""
+
+    tallies: NDArray[np.float64]  # [normals, 3, layers, experts]
+    is_pinned: bool = False
+
+    def nearest(self, recent: Tally) -> tuple[Tally, Difference]:
+        differences = ((normal, Difference.between(normal, recent)) for normal in self.tallies)
+        return min(differences, key=lambda pair: pair[1].bits)
+
+    def follow(self, baseline: Baseline) -> Self:
+        """It is the baseline until that is full grown, and from then on takes a day to move."""
+        if self.is_pinned:
+            return self
+        rate = 1 if baseline.samples <= MEMORY else 1 / LONG_MEMORY
+        tallies = self.tallies.copy()
+        tallies[0] += rate * (baseline.tally - tallies[0])
+        return replace(self, tallies=tallies)
+
+    def accept(self, normal: Tally) -> Self:
+        if self.is_pinned:
+            return self
+        return replace(self, tallies=np.concatenate([normal[None], self.tallies[:FORMER_NORMALS]]))

@@ -1,0 +1,67 @@
+"""The routing rules' memory of one model and phase, and its stored form."""
+
+import io
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moescope_collector.analysis.rules.baseline import Baseline, Normals, Sample
+from moescope_collector.analysis.rules.finding import Finding, Move
+
+
+@dataclass(frozen=True)
+class Episode:
+    finding: Finding  # the latest
+    since_s: float
+    seen: int  # in so many samples
+    missed: int  # in a row, since then
+    total: float  # of the finding's values
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    layer_ids: NDArray[np.int64]  # [layers]
+    experts: int
+    waiting: Sample | None = None  # traffic that is too little to judge yet
+    baseline: Baseline | None = None
+    # While something is pending: the baseline if nothing comes of it. While it fires: the new normal, if it lasts.
+    successor: Baseline | None = None
+    normals: Normals | None = None
+    episodes: tuple[Episode, ...] = ()
+    slow_episodes: tuple[Episode, ...] = ()
+
+
+PARTS: dict[str, Any] = {"waiting": Sample, "baseline": Baseline, "successor": Baseline, "normals": Normals}
+EPISODES = ("episodes", "slow_episodes")
+
+
+def to_bytes(watch: Watch) -> bytes:
+    arrays: dict[str, Any] = {"layer_ids": watch.layer_ids, "experts": watch.experts}
+    for name in PARTS:
+        if part := getattr(watch, name):
+            arrays |= {f"{name}.{key}": value for key, value in vars(part).items()}
+    for name in EPISODES:
+        arrays[name] = json.dumps([asdict(episode) for episode in getattr(watch, name)]).encode()
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
+
+
+def from_bytes(data: bytes) -> Watch:
+    with np.load(io.BytesIO(data)) as file:
+        stored = {key: array if array.ndim else array.item() for key, array in file.items()}
+    parts = {
+        name: kind(*(stored[f"{name}.{each.name}"] for each in fields(kind)))
+        for name, kind in PARTS.items()
+        if f"{name}.tally" in stored or f"{name}.tallies" in stored
+    }
+    parts |= {name: tuple(map(_episode, json.loads(stored[name]))) for name in EPISODES}
+    return Watch(stored["layer_ids"], stored["experts"], **parts)
+
+
+def _episode(stored: dict[str, Any]) -> Episode:
+    moves = tuple(Move(*move) for move in stored["finding"]["moves"])
+    return Episode(**stored | {"finding": Finding(**stored["finding"] | {"moves": moves})})
