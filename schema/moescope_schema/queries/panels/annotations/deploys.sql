@@ -1,0 +1,1 @@
+SELECT min(timestamp) AS time, time AS timeEnd, concat('Revision ', revision) AS text FROM window_reports WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) GROUP BY revision ORDER BY time

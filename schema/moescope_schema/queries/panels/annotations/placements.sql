@@ -1,0 +1,1 @@
+SELECT since AS time, time AS timeEnd, 'Placement changed' AS text FROM moe_placements WHERE model = {model:String} AND since >= toDateTime({since:UInt32}) AND since < toDateTime64({until:UInt32} + 1, 3) GROUP BY since ORDER BY time

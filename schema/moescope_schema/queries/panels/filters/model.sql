@@ -1,0 +1,1 @@
+SELECT toString(model) AS value, value AS label FROM window_reports WHERE timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) GROUP BY model ORDER BY max(timestamp) DESC

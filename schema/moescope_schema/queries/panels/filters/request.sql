@@ -1,0 +1,1 @@
+SELECT DISTINCT toString(request_id) AS value, value AS label FROM layer_loads WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND value != '' ORDER BY length(value), value LIMIT 1000
