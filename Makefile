@@ -6,15 +6,19 @@ ENGINES := $(patsubst tests/engines/pins/%.txt,.engines/%/.installed,$(wildcard 
 
 SGLANG := .engines/sglang-wheel
 
-.PHONY: setup demo test test-engines bench gpu
+# From conda-forge. Of two versions of one program, the first is linked into .venv/bin.
+PROGRAMS_demo := redis-server=8.8.0
+PROGRAMS_dev := $(PROGRAMS_demo) redis-server=7.4.7 valkey-server=9.1.0 docker-compose=5.5.1
 
-setup: .venv/.has-dev
+.PHONY: setup demo test test-engines bench gpu grafana
+
+setup: .venv/.has-dev .venv/grafana-client
 
 # Options go in ARGS, as in: make demo ARGS="--tiny --duration 30"
 demo: .venv/.has-demo
 	@exec $(BIN)/moescope demo $(ARGS)
 
-test: .venv/.has-dev
+test: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -37,6 +41,15 @@ gpu: .venv/.has-dev $(SGLANG)
 	$(BIN)/python benchmarks/gpu_step.py $(SGLANG)
 	$(BIN)/python benchmarks/whole_model.py
 
+# Writes dashboards/grafana/ from the catalogue.
+grafana: .venv/.has-dev
+	$(BIN)/python -m moescope_dashboards.grafana dashboards/grafana
+
+# Apart from the rest, since in site-packages it would overwrite urllib3. Only mypy and its own tests look here.
+.venv/grafana-client: constraints.txt | $(BIN)/pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --constraint constraints.txt --target $@ grafana-client
+
 $(SGLANG): | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ sglang==1.0.1
 
@@ -47,6 +60,7 @@ $(BIN)/pip:
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv. With PyTorch's CUDA build, this is a download of about 3 GB."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python scripts/install_programs.py $(PROGRAMS_$*)
 	@touch $@
 
 # Each engine's official wheel, without the CUDA packages that it asks for. The pins list all the rest,

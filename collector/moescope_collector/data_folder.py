@@ -45,7 +45,7 @@ class DataFolder:
 
     def collector_url(self) -> str | None:
         """The address of the collector that is using the folder now, if any."""
-        if url := _read(self._url):
+        if url := read_text(self._url):
             with self._url.open("rb") as file:
                 if not _try_lock(file, fcntl.LOCK_SH):
                     return url
@@ -60,7 +60,7 @@ def _try_lock(file: IO[Any], kind: int) -> bool:
     return True
 
 
-def _read(file: Path) -> str | None:
+def read_text(file: Path) -> str | None:
     try:
         return file.read_text("utf-8-sig").strip() or None
     except (FileNotFoundError, NotADirectoryError):
@@ -78,7 +78,7 @@ def checked_token(token: str) -> str:
 
 def read_token(file: Path) -> str | None:
     try:
-        return (token := _read(file)) and checked_token(token)
+        return (token := read_text(file)) and checked_token(token)
     except ValueError as error:
         raise UserError(f"{file}: {error}") from None
 

@@ -12,12 +12,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringCo
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from moescope_collector.alerts.settings import AlertSettings
-from moescope_collector.data_folder import checked_token
+from moescope_collector.data_folder import checked_token, read_text
 from moescope_collector.errors import UserError
 from moescope_collector.notify.settings import NotifySettings
 from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT, checked_collector_url, checked_url
 
 CLICKHOUSE_EXAMPLE = "http://user:password@host:8123/database"
+SECRETS = ("token", "ingest_token", "clickhouse_url", "redis_url")
 # What Kubernetes and Docker links put in MOESCOPE_PORT for a service named moescope.
 SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
 
@@ -47,7 +48,7 @@ def _not_a_switch(value: object) -> object:
 
 
 Port = Annotated[int, Field(ge=0, le=65_535), BeforeValidator(_not_a_switch)]
-Days = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Token = Annotated[SecretStr, AfterValidator(_checked_token)]
 
@@ -61,12 +62,14 @@ class Settings(BaseSettings):
     data: Annotated[Path, AfterValidator(_absolute)] = Path("~/.moescope")
     clickhouse_url: Annotated[SecretStr, AfterValidator(_checked_server)] | None = None
     clickhouse_cluster: Name | None = None
-    raw_days: Days | None = None
-    rollup_days: Days | None = None
+    raw_days: Count | None = None
+    rollup_days: Count | None = None
     token: Token | None = None
     ingest_token: Token | None = None
     url: Annotated[str, AfterValidator(checked_collector_url)] | None = None
     redis_url: SecretStr | None = None
+    cache_timeout_ms: Annotated[Count, Field(le=60_000)] = 100
+    cache_max_decisions: Count = 200_000
     alerts: AlertSettings = AlertSettings()
     notify: NotifySettings = NotifySettings()
 
@@ -98,8 +101,21 @@ def load_settings(config: Path | None = None, **options: object) -> Settings:
     return settings
 
 
+def secret_variable(name: str) -> str | None:
+    """The variable, or the text of the file that `<name>_FILE` names, which `docker inspect` hides."""
+    value, file = os.environ.get(name), os.environ.get(f"{name}_FILE")
+    if not file:
+        return value or None
+    if value:
+        raise UserError(f"Set {name} or {name}_FILE, not both.")
+    if not (secret := read_text(Path(file))):
+        raise UserError(f"{name}_FILE: {file} is missing or empty.")
+    return secret
+
+
 def _from_variables() -> dict[str, Any]:
     values = EnvSettingsSource(Settings)()
+    values |= {key: secret for key in SECRETS if (secret := secret_variable(f"MOESCOPE_{key.upper()}"))}
     return {key: value for key, value in values.items() if not ("port" in key and SERVICE_LINK.match(value))}
 
 

@@ -71,7 +71,7 @@ class Difference:
         # A layer that saw few of the tokens is noisier, and one that either side lacks says nothing.
         weights = np.minimum(_coverage(reference[PICKS]), _coverage(sample[PICKS]))
         layers = max(1, np.count_nonzero(weights))
-        # Dividing by the root of the share evens out the noise. The addition tames experts that are rarely used.
+        # The root of the share evens out the noise. The addition tames experts that are rarely used.
         moved = (now - before) / np.sqrt(before + 0.25 / before.shape[1])
         gates = _gate_changes(reference, sample) * np.sqrt(np.minimum(now, before))
         gate_squares = (gates**2).sum(axis=1) * weights

@@ -1,5 +1,8 @@
 """Talks to a running collector: embedded ClickHouse lets only one process open its files."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -60,9 +63,20 @@ class CollectorClient:
             raise UserError(self._explain(response)) from None
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        with self._stream(method, path, **options) as response:
+            response.read()
+        return response
+
+    def lines(self, method: str, path: str, **options: Any) -> Iterator[Any]:
+        """A reply of JSON lines, each as it arrives."""
+        with self._stream(method, path, **options) as response:
+            yield from map(json.loads, response.iter_lines())
+
+    @contextmanager
+    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         url = urlsplit(self.url)
         try:
-            response = httpx.request(
+            with httpx.stream(
                 method,
                 self.url + path,
                 headers={"authorization": f"Bearer {self.token}"} if self.token else {},
@@ -70,15 +84,16 @@ class CollectorClient:
                 trust_env=not is_loopback(url.hostname),  # a proxy cannot reach our loopback
                 verify=url.scheme == "https",  # certificates are slow to load, and HTTP needs none
                 **options,
-            )
+            ) as response:
+                if not response.is_success:
+                    response.read()
+                    raise UserError(self._explain(response))
+                yield response
         except httpx.TransportError as error:
             raise UserError(
                 f"Cannot reach the collector at {redacted(self.url)} ({error}). "
                 "Start one with `moescope serve`, or set MOESCOPE_URL."
             ) from None
-        if not response.is_success:
-            raise UserError(self._explain(response))
-        return response
 
     def _explain(self, response: httpx.Response) -> str:
         try:

@@ -99,10 +99,8 @@ def token_drops(scene: Scene, *, is_held: bool) -> Finding | None:
     usual, now = scene.baseline.drop_shares, scene.sample.drop_shares
     noise = DROP_SIGMAS * np.sqrt(scene.baseline.drop_spread * scene.variance)
     limits = np.maximum(scene.thresholds.drop_share, usual + np.maximum(usual, noise))
-    if is_held:
-        is_over = now > (usual + limits) / 2
-    else:
-        is_over = (now > limits) & (scene.sample.drops >= FEWEST_DROPS)
+    is_over = (now > limits) & (scene.sample.drops >= FEWEST_DROPS)
+    is_over |= is_held & (now > (usual + limits) / 2)
     if not is_over.any():
         return None
     worst = (now * is_over).argmax()

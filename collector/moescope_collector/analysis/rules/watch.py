@@ -27,7 +27,7 @@ class Watch:
     experts: int
     waiting: Sample | None = None  # traffic that is too little to judge yet
     baseline: Baseline | None = None
-    # While something is pending: the baseline if nothing comes of it. While it fires: the new normal, if it lasts.
+    # What the baseline becomes if a pending finding comes to nothing, or if a firing one lasts.
     successor: Baseline | None = None
     normals: Normals | None = None
     episodes: tuple[Episode, ...] = ()
