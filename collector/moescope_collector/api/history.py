@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from moescope_collector.analysis.spans import DEFAULT_SPANS, Routing
 from moescope_collector.api.access import Access
+from moescope_collector.api.imports import import_routes
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.queries import LAST_SECOND, Model, Phase, Revision, Until, unavailable
 from moescope_collector.errors import UserError
@@ -52,6 +53,7 @@ def history_routes(store: Store, access: Access) -> APIRouter:
             raise unavailable(error) from None
         return Response(_as_npz(routing), media_type=NPZ)
 
+    router.include_router(import_routes(store, access))
     return router
 
 

@@ -1,0 +1,45 @@
+"""The routes that begin and end an import. Its windows go to /v1/logs in between."""
+
+from http import HTTPStatus
+from typing import Annotated
+
+from clickhouse_connect.driver.exceptions import ClickHouseError
+from fastapi import APIRouter, Body, HTTPException
+
+from moescope_collector.api.access import Access
+from moescope_collector.api.openapi import errors
+from moescope_collector.api.queries import unavailable
+from moescope_collector.errors import UserError
+from moescope_collector.store import imports
+from moescope_collector.store.clickhouse import Store
+from moescope_schema.imports import MAX_MODELS, Claim, Offer
+
+MAX_BODY_BYTES = 2**17  # FastAPI reads the body before it checks the token
+
+Offers = Annotated[list[Offer], Body(min_length=1, max_length=MAX_MODELS)]
+
+
+def import_routes(store: Store, access: Access) -> APIRouter:
+    router = APIRouter(prefix="/imports", **access.for_viewers())
+    away = errors({503: "ClickHouse is away"})
+    refused = errors({400: "Outside the retention period, or at the same time as live traffic"})
+
+    @router.post("", responses=away | refused, max_body_size=MAX_BODY_BYTES)
+    def begin_import(offers: Offers) -> list[Claim]:
+        """Says where each model of a file goes, and whether it is there already."""
+        try:
+            return imports.claim(store, offers)
+        except UserError as error:
+            raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
+        except ClickHouseError as error:
+            raise unavailable(error) from None
+
+    @router.post("/end", responses=away, max_body_size=MAX_BODY_BYTES)
+    def end_import(offers: Offers) -> None:
+        """Notes that all their windows are stored. It answers once the rollups hold them."""
+        try:
+            imports.complete(store, offers)
+        except ClickHouseError as error:
+            raise unavailable(error) from None
+
+    return router

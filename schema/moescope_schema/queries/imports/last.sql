@@ -1,0 +1,1 @@
+SELECT model, max(last_s) AS until_s FROM imports GROUP BY model
