@@ -20,7 +20,7 @@ PICKS, GATE_SUMS, GATED_PICKS = range(3)
 SKETCH_SIZE = 256  # a sketch keeps lengths and angles to within a tenth
 GATE_WEIGHT = 2  # a gate score that moves by 1% counts as a share that moves by 2%
 BITS = 1 / (8 * np.log(2))  # turns a small chi-square distance into Jensen-Shannon bits
-DIRECTIONS = 16  # no direction of noise weighs more than one part in this many
+DIRECTIONS = 64  # no direction of noise weighs more than one part in this many
 SURPRISE = 9  # Gaussian noise passes the limit less than once in exp(this) draws
 TINY = 1e-300
 
@@ -93,7 +93,7 @@ class Difference:
 class Noise:
     """What steady traffic does, from the sketches `[spans, size]` of spans that were steady.
 
-    Each is divided by the root of its sampling variance, as is one that is to be judged.
+    They are in order of time, and each is divided by the root of its sampling variance.
     """
 
     def __init__(self, sketches: NDArray[np.floating]) -> None:
@@ -105,10 +105,14 @@ class Noise:
         mean, variance = scores.mean(), scores.var()
         # Laurent and Massart's bound on a sum of squares. It widens by itself where the tails are heavy.
         bound = mean + np.sqrt(2 * SURPRISE * variance) + SURPRISE * variance / mean
-        self._limit = max(bound, 2.5 * mean) * (1 + 12 / spans + 120 / spans**2)  # few spans show too little
+        doubt = 1 + 12 / spans + 120 / spans**2  # few spans show too little of the tails
+        # A request that lasts for several spans makes them alike, so a few odd ones in a row prove less.
+        likeness = max(0, np.trace(products, offset=1) / (np.trace(products) + TINY))
+        self._limit = max(bound, 2.5 * mean) * doubt * (1 + 2 * likeness)
 
-    def excess(self, sketch: Vector) -> float:
+    def excess(self, difference: Difference, variance: float) -> float:
         """Above 1, noise does not explain it. What lies along the usual wobble counts for less."""
+        sketch = difference.sketch / np.sqrt(variance)
         overlaps = self._sketches @ sketch
         return float(max(0, sketch @ sketch - overlaps @ self._inverse @ overlaps) / self._limit)
 

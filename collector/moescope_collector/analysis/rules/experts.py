@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from moescope_collector.analysis.divergence import PICKS, TINY, Difference, entropy
 from moescope_collector.analysis.history import Grid
 from moescope_collector.analysis.rules.baseline import Baseline, Sample
+from moescope_collector.analysis.rules.episodes import COLD, COLLAPSE, DROPS, HOT
 from moescope_collector.analysis.rules.finding import Finding, Move
 from moescope_collector.analysis.rules.thresholds import Thresholds
 
@@ -64,8 +65,8 @@ def hot_and_cold(scene: Scene, held: Cells) -> tuple[Cells, Cells]:
 def expert_findings(scene: Scene, hot: Cells, cold: Cells) -> list[Finding]:
     findings = []
     for rule, cells, limit in (
-        ("HotExpert", hot, scene.thresholds.hot_ratio),
-        ("ExpertWentCold", cold, scene.thresholds.cold_ratio),
+        (HOT, hot, scene.thresholds.hot_ratio),
+        (COLD, cold, scene.thresholds.cold_ratio),
     ):
         for row, expert in np.argwhere(cells).tolist():
             move = _move(scene.layer_ids, scene.difference, row, expert)
@@ -92,7 +93,7 @@ def collapse(scene: Scene, *, is_held: bool) -> Finding | None:
         f"{now[worst]:.0f} experts in effect, against its usual {before[worst]:.0f}"
     )
     moves = largest_moves(scene.layer_ids, scene.difference)
-    return Finding("RouterCollapse", summary, float(ratios[worst]), limit, moves=moves)
+    return Finding(COLLAPSE, summary, float(ratios[worst]), limit, moves=moves)
 
 
 def token_drops(scene: Scene, *, is_held: bool) -> Finding | None:
@@ -109,7 +110,7 @@ def token_drops(scene: Scene, *, is_held: bool) -> Finding | None:
         f"drops {now[worst]:.1%}, against its usual {usual[worst]:.1%}"
     )
     moves = largest_moves(scene.layer_ids, scene.difference)
-    return Finding("TokenDrops", summary, float(now[worst]), float(limits[worst]), moves=moves)
+    return Finding(DROPS, summary, float(now[worst]), float(limits[worst]), moves=moves)
 
 
 def largest_moves(

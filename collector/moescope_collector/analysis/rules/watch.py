@@ -9,16 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moescope_collector.analysis.rules.baseline import Baseline, Normals, Sample
+from moescope_collector.analysis.rules.episodes import Episode, Episodes
 from moescope_collector.analysis.rules.finding import Finding, Move
-
-
-@dataclass(frozen=True)
-class Episode:
-    finding: Finding  # the latest
-    since_s: float
-    seen: int  # in so many samples
-    missed: int  # in a row, since then
-    total: float  # of the finding's values
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +22,8 @@ class Watch:
     # What the baseline becomes if a pending finding comes to nothing, or if a firing one lasts.
     successor: Baseline | None = None
     normals: Normals | None = None
-    episodes: tuple[Episode, ...] = ()
-    slow_episodes: tuple[Episode, ...] = ()
+    episodes: Episodes = ()
+    slow_episodes: Episodes = ()
 
 
 PARTS: dict[str, Any] = {"waiting": Sample, "baseline": Baseline, "successor": Baseline, "normals": Normals}
@@ -64,4 +56,5 @@ def from_bytes(data: bytes) -> Watch:
 
 def _episode(stored: dict[str, Any]) -> Episode:
     moves = tuple(Move(*move) for move in stored["finding"]["moves"])
-    return Episode(**stored | {"finding": Finding(**stored["finding"] | {"moves": moves})})
+    finding = Finding(**stored["finding"] | {"moves": moves})
+    return Episode(**stored | {"finding": finding, "values": tuple(stored["values"])})

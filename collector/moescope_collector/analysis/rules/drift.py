@@ -1,0 +1,66 @@
+"""What one sample says about drift: sudden, against the baseline, and slow, against the long one."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moescope_collector.analysis.divergence import PICKS, Difference, Noise, Vector, sampling_variance
+from moescope_collector.analysis.rules.baseline import RECENT, WARM_UP, Baseline, Normals
+from moescope_collector.analysis.rules.episodes import DRIFT
+from moescope_collector.analysis.rules.experts import Scene, largest_moves
+from moescope_collector.analysis.rules.finding import Finding
+from moescope_collector.analysis.rules.thresholds import Thresholds
+
+SLOW_NOISE = 3  # a mix of traffic wanders, so a few minutes of it are noisier than their volume says
+
+
+class DriftScore(NamedTuple):
+    """In bits. The threshold is what a change in this direction, at this volume, has to pass."""
+
+    score: float
+    threshold: float
+    layer_scores: Vector  # [layers], in the order of the watch's `layer_ids`
+
+
+class Drift(NamedTuple):
+    difference: Difference
+    excess: float  # as a multiple of what noise explains
+    floor: float  # in bits
+    against: str
+
+    @property
+    def score(self) -> DriftScore:
+        bits = self.difference.bits
+        threshold = max(self.floor, bits / self.excess if self.excess else 0)
+        return DriftScore(bits, threshold, self.difference.layer_bits)
+
+    @property
+    def is_over(self) -> bool:
+        return self.excess > 1 and self.difference.bits >= self.floor
+
+    def finding(self, layer_ids: NDArray[np.int64]) -> Finding:
+        difference, (bits, threshold, layer_bits) = self.difference, self.score
+        summary = (
+            f"Routing is {bits:.2g} bits from its {self.against} (threshold {threshold:.2g}), "
+            f"most in layer {layer_ids[layer_bits.argmax()]}"
+        )
+        if difference.gate_bits > bits / 2:
+            summary += f", and mainly in its gate scores, which moved by {difference.gate_shift:.0%}"
+        return Finding(DRIFT, summary, bits, threshold, moves=largest_moves(layer_ids, difference))
+
+
+def sudden_drift(scene: Scene, noise: Noise, difference: Difference) -> Drift:
+    variance = scene.baseline.variance_of(scene.sample.tally[PICKS]) * scene.thresholds.noise_factor
+    return Drift(difference, noise.excess(difference, variance), scene.thresholds.drift_bits, "baseline")
+
+
+def slow_drift(baseline: Baseline, normals: Normals, thresholds: Thresholds) -> Drift:
+    normal, difference = normals.nearest(baseline.recent)
+    excess, floor = 0.0, thresholds.slow_drift_bits
+    if difference.bits >= floor:
+        # From before the traffic in question, which would otherwise pass for noise.
+        noise = Noise(baseline.sketches[: max(WARM_UP - 1, len(baseline.sketches) - 2 * RECENT)])
+        variance = sampling_variance(baseline.recent[PICKS], normal[PICKS])
+        excess = noise.excess(difference, variance * SLOW_NOISE * thresholds.noise_factor)
+    return Drift(difference, excess, floor, "pinned baseline" if normals.is_pinned else "long baseline")
