@@ -19,8 +19,13 @@ class Alert:
     ends_s: int | None = None
     annotations: dict[str, str] = field(default_factory=dict)  # summary, description and two links
     details: dict[str, Any] = field(default_factory=dict)  # the description's facts, as JSON values
-    is_muted: bool = False  # by a silence, or because the data cannot be trusted
+    is_muted: bool = False  # by a silence
+    fired_s: int | None = None  # when it stopped being pending
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.labels, sort_keys=True).encode()).hexdigest()[:16]
+        return fingerprint(self.labels)
+
+
+def fingerprint(labels: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]

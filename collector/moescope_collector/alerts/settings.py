@@ -1,5 +1,222 @@
-from pydantic import BaseModel
+"""The config file's `[alerts]`. Every command imports this, so it needs no NumPy."""
+
+import re
+from dataclasses import fields
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from moescope_collector.alerts.alert import Severity
+from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
+from moescope_collector.analysis.rules.thresholds import Thresholds
+from moescope_schema.addresses import checked_url
+
+SEVERITIES: dict[str, Severity] = {
+    "RoutingDrift": "warning",
+    "HotExpert": "warning",
+    "ExpertWentCold": "warning",
+    "RouterCollapse": "critical",
+    "TokenDrops": "critical",
+    "GpuImbalance": "warning",
+    "SlowRank": "warning",
+    "TelemetryBroken": "warning",
+    "RuleFailed": "warning",
+}
+LABELS = ("alertname", "severity", "model", "phase", "replica", "rank", "layer", "expert", "failed_rule")
+LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+THRESHOLDS = [each.name for kind in (Thresholds, FleetThresholds) for each in fields(kind)]
+SHARES = ("cold_ratio", "collapse_ratio", "drop_share", "balance_loss")
+LEAST = {"hot_ratio": 1, "silent_s": 30}
 
 
-class AlertSettings(BaseModel, extra="forbid"):
+def _check_known(name: str, known: list[str], what: str) -> None:
+    if name not in known:
+        by_lower = {each.lower(): each for each in known}
+        close = get_close_matches(name.lower(), by_lower, n=1)
+        hint = f"Did you mean {by_lower[close[0]]}?" if close else f"These are: {', '.join(known)}."
+        raise ValueError(f"{name!r} is not {what}. {hint}")
+
+
+def _not_a_number(value: object) -> object:
+    if isinstance(value, int | float):  # pydantic would take 30 for a time in 1970
+        raise ValueError("it must be a time such as 2027-01-31T14:00:00Z")
+    return value
+
+
+def _in_utc(time: datetime) -> datetime:
+    return time.replace(tzinfo=time.tzinfo or UTC)
+
+
+def _checked_base(url: str) -> str:
+    if re.search(r"[@?#]", url):  # it goes into every notification
+        raise ValueError("the address must have no password, query or fragment")
+    return checked_url(url, "https://moescope.example.com").rstrip("/")
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Time = Annotated[datetime, BeforeValidator(_not_a_number), AfterValidator(_in_utc)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Section(BaseModel, frozen=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misspelt_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            _check_known(key, list(cls.model_fields), "a setting")
+        return values
+
+
+class RuleSettings(Section, frozen=True):
+    enabled: StrictBool = True
+    severity: Severity | None = None
+
+
+class SqlRule(Section, frozen=True):
+    """Each row that the query gives is one alert while its `value` is past the threshold."""
+
+    name: str
+    sql: Text
+    above: Number | None = None
+    below: Number | None = None
+    for_s: Annotated[Number, Field(ge=0)] = 0
+    every_s: Annotated[Number, Field(ge=1)] = 30
+    severity: Severity = "warning"
+    summary: str = ""
+    runbook_url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")] | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if name in SEVERITIES:
+            raise ValueError(f"{name} is a built-in rule")
+        if not LABEL_NAME.fullmatch(name):
+            raise ValueError("it must be one word of at most 64 letters, digits and underscores")
+        return name
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("give either `above` or `below`")
+        return self
+
+
+class Period(Section, frozen=True):
+    since: Time | None = None
+    until: Time
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.since and self.since >= self.until:
+            raise ValueError("`since` must be before `until`")
+        return self
+
+
+class Silence(Period, frozen=True):
+    match: Annotated[dict[str, str | int], Field(min_length=1)]
+    comment: str = ""
+
+    def mutes(self, labels: dict[str, str], now_s: float) -> bool:
+        is_on = (self.since.timestamp() if self.since else 0) <= now_s < self.until.timestamp()
+        return is_on and all(_matches(labels.get(key, ""), pattern) for key, pattern in self.match.items())
+
+
+def _matches(value: str, pattern: str | int) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(value, re.sub(r"[?\[]", r"[\g<0>]", str(pattern)))
+
+
+class PinnedBaseline(Period, frozen=True):
+    model: Text
+    since: Time
+
+
+class AlertSettings(Section, frozen=True):
     """The config file's `[alerts]`."""
+
+    external_url: Annotated[str, AfterValidator(_checked_base)] | None = None
+    rules: dict[str, RuleSettings] = Field(default_factory=dict)
+    thresholds: dict[str, Annotated[Number, Field(gt=0)]] = Field(default_factory=dict)
+    sql_rules: list[SqlRule] = Field(default_factory=list)
+    silences: list[Silence] = Field(default_factory=list)
+    baselines: list[PinnedBaseline] = Field(default_factory=list)
+
+    @field_validator("rules")
+    @classmethod
+    def _check_rules(cls, rules: dict[str, RuleSettings]) -> dict[str, RuleSettings]:
+        for name in rules:
+            _check_known(name, list(SEVERITIES), "a built-in rule")
+        return rules
+
+    @field_validator("thresholds")
+    @classmethod
+    def _check_thresholds(cls, thresholds: dict[str, float]) -> dict[str, float]:
+        for name, value in thresholds.items():
+            _check_known(name, THRESHOLDS, "a threshold")
+            if name in SHARES and value >= 1:
+                raise ValueError(f"{name} is a share, so it must be below 1")
+            if value < LEAST.get(name, 0):
+                raise ValueError(f"{name} must be at least {LEAST[name]}")
+        return thresholds
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        """A silence that can match nothing is a mistake, and would be found out at night."""
+        rules, models = [rule.name for rule in self.sql_rules], [each.model for each in self.baselines]
+        for key, names in (("sql_rules", rules), ("baselines", models)):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{key} has {twice[0]!r} twice")
+        rules += SEVERITIES
+        columns = {word for rule in self.sql_rules for word in LABEL_NAME.findall(rule.sql)}
+        for number, silence in enumerate(self.silences):
+            place = f"in silences.{number}.match"
+            for key in silence.match.keys() - columns:
+                _check_known(key, list(LABELS), f"a label, {place}")
+            pattern = silence.match.get("alertname", "*")
+            if not any(_matches(name, pattern) for name in rules):
+                _check_known(str(pattern), rules, f"a rule, {place}")
+        return self
+
+    @property
+    def routing_thresholds(self) -> Thresholds:
+        return Thresholds(**self._given(Thresholds))
+
+    @property
+    def fleet_thresholds(self) -> FleetThresholds:
+        return FleetThresholds(**self._given(FleetThresholds))
+
+    def _given(self, kind: Any) -> dict[str, Any]:
+        return {
+            each.name: self.thresholds[each.name] for each in fields(kind) if each.name in self.thresholds
+        }
+
+    def severity(self, rule: str) -> Severity | None:
+        """None for a rule that is switched off, or is no longer in the file."""
+        if rule not in SEVERITIES:
+            return next((each.severity for each in self.sql_rules if each.name == rule), None)
+        chosen = self.rules.get(rule)
+        return (
+            SEVERITIES[rule]
+            if chosen is None
+            else (chosen.severity or SEVERITIES[rule])
+            if chosen.enabled
+            else None
+        )
+
+    def baseline(self, model: str) -> PinnedBaseline | None:
+        return next((each for each in self.baselines if each.model == model), None)
+
+    def mutes(self, labels: dict[str, str], now_s: float) -> bool:
+        return any(silence.mutes(labels, now_s) for silence in self.silences)
