@@ -1,0 +1,1 @@
+"""A delivery as each kind of receiver wants it."""

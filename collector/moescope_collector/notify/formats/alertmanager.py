@@ -1,0 +1,45 @@
+"""Alerts for Alertmanager's API, version 2."""
+
+import re
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from moescope_collector.alerts.alert import Alert
+from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.formats.text import annotations, encoded, links, rfc3339
+from moescope_collector.notify.post import Request
+from moescope_collector.notify.settings import Alertmanager
+
+PATH = "/api/v2/alerts"
+RESEND_S = 60  # it keeps alerts in memory only, and lets them lapse
+VALID_S = 600  # long enough to restart a collector
+
+
+def request(receiver: Alertmanager, delivery: Delivery, external_url: str) -> Request:
+    parts = urlsplit(receiver.url.read())
+    url = parts._replace(path=parts.path.rstrip("/").removesuffix(PATH) + PATH).geturl()
+    body = encoded([_entry(alert, external_url) for alert in delivery.message])
+    return Request(url, body, {name: value.read() for name, value in receiver.headers.items()})
+
+
+def _entry(alert: Alert, external_url: str) -> dict[str, Any]:
+    ends_s = (alert.ends_s or 0) if alert.state == "resolved" else time.time() + VALID_S
+    return {
+        "labels": _named_for_prometheus(alert.labels),
+        "annotations": _named_for_prometheus(annotations(alert)),
+        "startsAt": rfc3339(alert.starts_s),
+        "endsAt": rfc3339(max(ends_s, alert.starts_s)),
+        "generatorURL": links(alert).get("Dashboard", external_url),
+    }
+
+
+def _named_for_prometheus(values: dict[str, str]) -> dict[str, str]:
+    """A SQL rule's columns become labels, and Alertmanager refuses an alert with a name like `count()`."""
+    valid: dict[str, str] = {}
+    for name in sorted(values, key=lambda name: (not name.isidentifier(), name)):
+        new_name = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+        while new_name in valid:
+            new_name += "_"
+        valid[new_name] = values[name]
+    return valid
