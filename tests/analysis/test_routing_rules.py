@@ -72,6 +72,12 @@ def test_requests_that_last_for_many_windows_are_no_drift(texts):
     assert Timeline().play(starts[first : first + 6].sum(axis=0) for first in range(594)) == []
 
 
+def test_the_favourites_of_a_few_long_requests_are_not_hot_experts():
+    random = np.random.default_rng(0)
+    requests = random.poisson(3 * random.lognormal(0, 1.2, (400, 6, 256))).astype(float)
+    assert Timeline().play(requests[first : first + 5].sum(axis=0) for first in range(395)) == []
+
+
 def test_a_change_of_mix_is_one_alert_that_ends_when_it_does(texts, warm):
     assert warm.play(texts.windows(60, prose=0.7, code=0.3)) == [(2, "RoutingDrift")]
     finding, drift = warm.firing["RoutingDrift",], warm.verdict.drift

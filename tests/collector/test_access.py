@@ -72,9 +72,18 @@ def test_another_origin_is_refused_even_with_the_token(store, headers, status):
     assert statuses(http) == {action: {status} for action in ACTIONS}
 
 
-def test_every_route_is_tested_above(store):
-    document = create_app(store, Access("owner", "ingest", on_loopback=True)).openapi()
-    assert set(document["paths"]) <= {path for paths in ACTIONS.values() for path in paths}
+@pytest.mark.parametrize("authorization", ["", "Bearer ingest"])
+def test_every_other_route_needs_the_owners_token(store, authorization):
+    app = create_app(store, Access("owner", "ingest", on_loopback=False))
+    http = TestClient(app, headers={"host": "collector", "authorization": authorization})
+    statuses = {
+        (method, path): http.request(method, path, json={}).status_code
+        for path, methods in app.openapi()["paths"].items()
+        for method in methods
+        if path not in (*ACTIONS["probe"], *ACTIONS["send"])
+    }
+    assert len(statuses) > 5
+    assert {route: status for route, status in statuses.items() if status != 401} == {}
 
 
 def test_the_default_is_loopback_and_the_tokens_are_private(collector):

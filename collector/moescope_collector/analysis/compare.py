@@ -5,12 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from moescope_collector.analysis.divergence import PICKS, Difference, Noise, Tally, sampling_variance, tally
+from moescope_collector.analysis.divergence import (
+    PICKS,
+    TINY,
+    Difference,
+    Noise,
+    Tally,
+    sampling_variance,
+    tally,
+)
 from moescope_collector.analysis.history import History
 from moescope_collector.errors import UserError
 
 SPANS = 24  # for each side. Few and long, so that a request seldom lies in two
 FEWEST_SKETCHES = 4
+OUTLIER = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +49,10 @@ def compare(before: History, now: History) -> Comparison:
     difference, excess = Difference.between(*totals), None
     if len(sketches) >= FEWEST_SKETCHES:
         variance = sampling_variance(totals[0][PICKS], totals[1][PICKS])
-        excess = Noise(np.array(sketches)).excess(difference, variance)
+        lengths = np.linalg.norm(sketches, axis=1, keepdims=True) + TINY
+        # A burst within one side is not noise, and must not hide a difference between the two.
+        trimmed = np.array(sketches) * np.minimum(1, OUTLIER * np.median(lengths) / lengths)
+        excess = Noise(trimmed).excess(difference, variance)
     return Comparison(layer_ids, totals[0], totals[1], difference, excess)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from moescope_collector.analysis.divergence import PICKS, Difference, Tally, Vector, volume
+from moescope_collector.analysis.divergence import BITS, PICKS, Difference, Tally, Vector, volume
 from moescope_collector.analysis.history import Grid
 
 MEMORY = 120  # samples: 20 minutes of a busy model
@@ -22,6 +22,7 @@ class Sample:
 
     tally: Tally
     drops: Vector  # [layers]
+    spans: int = 1
 
     @property
     def drop_shares(self) -> Vector:
@@ -54,6 +55,11 @@ class Baseline:
     def variance_of(self, picks: Grid) -> float:
         """More traffic is less noisy, but we trust that only a little beyond what we have seen."""
         return 1 / min(volume(picks), 2 * self.usual_volume) + 1 / volume(self.tally[PICKS])
+
+    def noise_bits(self, picks: Grid) -> float:
+        """How far from the baseline this much steady traffic usually lies, beyond what pure chance gives."""
+        by_chance = picks.shape[1]
+        return float((np.square(self.sketches).sum(axis=1).mean() - by_chance) * BITS / max(1, volume(picks)))
 
     def learn(self, sample: Sample, difference: Difference, trust: float = 1) -> Self:
         """An outlier is given less `trust`, so that it widens the limits a little and blinds nothing."""

@@ -59,8 +59,10 @@ def slow_drift(baseline: Baseline, normals: Normals, thresholds: Thresholds) -> 
     normal, difference = normals.nearest(baseline.recent)
     excess, floor = 0.0, thresholds.slow_drift_bits
     if difference.bits >= floor:
-        # From before the traffic in question, which would otherwise pass for noise.
-        noise = Noise(baseline.sketches[: max(WARM_UP - 1, len(baseline.sketches) - 2 * RECENT)])
+        # Without the traffic in question or any trend, which would pass for noise.
+        sketches = baseline.sketches[: max(WARM_UP - 1, len(baseline.sketches) - 2 * RECENT)]
+        lag = min(RECENT // 2, len(sketches) // 4)
+        noise = Noise((sketches[lag:] - sketches[:-lag]) / np.sqrt(2))
         variance = sampling_variance(baseline.recent[PICKS], normal[PICKS])
         excess = noise.excess(difference, variance * SLOW_NOISE * thresholds.noise_factor)
     return Drift(difference, excess, floor, "pinned baseline" if normals.is_pinned else "long baseline")

@@ -17,6 +17,8 @@ Cells = NDArray[np.bool_]  # [layers, experts]
 FEWEST_EXPERTS = 8  # among fewer, one expert's move is the whole distribution's
 # In standard deviations. A share has a long tail upwards, and a model has thousands of them.
 HOT_SIGMAS, COLD_SIGMAS, DROP_SIGMAS = 8, 5, 6
+SINGLE_EXPERTS = 5  # more than this is a drift
+STAND_OUT = 3
 FEWEST_DROPS = 20
 MOVES = 10
 
@@ -60,6 +62,15 @@ def hot_and_cold(scene: Scene, held: Cells) -> tuple[Cells, Cells]:
     is_hot |= held & (now >= before * (1 + limits.hot_ratio) / 2) & (now >= even)
     is_cold |= held & (now <= before * np.sqrt(limits.cold_ratio))
     return is_hot & scene.wide_layers[:, None], is_cold & scene.wide_layers[:, None]
+
+
+def stand_out(difference: Difference) -> Cells:
+    """Each request has favourites, so with few requests some experts look hot. But then others come close."""
+    moves = np.abs(difference.now - difference.before) / np.sqrt(
+        difference.before + 1 / difference.now.shape[1]
+    )
+    rises = np.sort(np.where(difference.now > difference.before, moves, 0), axis=None)
+    return np.asarray(moves > STAND_OUT * rises[-min(SINGLE_EXPERTS + 1, rises.size)])
 
 
 def expert_findings(scene: Scene, hot: Cells, cold: Cells) -> list[Finding]:

@@ -27,8 +27,8 @@ from moescope_collector.analysis.rules.watch import Watch, from_bytes, to_bytes
 
 __all__ = ["DriftScore", "Thresholds", "Verdict", "Watch", "from_bytes", "judge", "pinned", "to_bytes"]
 
-SINGLE_EXPERTS = 5  # more than this is a drift
 FEWEST_PICKS, PICKS_PER_EXPERT = 100, 8  # in each layer of a sample
+NOISY_BITS, NOISY_SPANS = 0.01, 12  # a sample this noisy holds few requests, and waits so long for more
 PENDING_S = 120  # what is still too small to fire after this long is learnt
 
 
@@ -99,7 +99,7 @@ def _with_waiting(watch: Watch, span: Span) -> Sample:
     if span.drops is not None:
         drops[rows] = span.drops.sum(axis=1)
     if watch.waiting:
-        return Sample(total + watch.waiting.tally, drops + watch.waiting.drops)
+        return Sample(total + watch.waiting.tally, drops + watch.waiting.drops, watch.waiting.spans + 1)
     return Sample(total, drops)
 
 
@@ -108,6 +108,13 @@ def _is_enough(sample: Sample, baseline: Baseline | None) -> bool:
     picks = sample.tally[PICKS]
     in_use = np.count_nonzero((baseline.tally[PICKS] if baseline else picks).any(axis=0))
     usual = baseline.usual_volume if baseline else 0
+    if (
+        baseline
+        and baseline.is_warm
+        and sample.spans < NOISY_SPANS
+        and baseline.noise_bits(picks) > NOISY_BITS
+    ):
+        return False
     return volume(picks) >= max(FEWEST_PICKS, PICKS_PER_EXPERT * in_use, usual / 8)
 
 
@@ -115,8 +122,10 @@ def _sudden(watch: Watch, scene: Scene, noise: Noise, drift: Drift) -> list[Find
     """What this sample shows. A few experts are named, and the rest of the model is judged without them."""
     held = _firing_cells(watch)
     hot, cold = experts.hot_and_cold(scene, held)
-    is_broad = np.count_nonzero(hot | cold) > SINGLE_EXPERTS
-    named: Cells = (hot | cold) & (held | (not is_broad))
+    is_broad = np.count_nonzero(hot | cold) > experts.SINGLE_EXPERTS
+    named: Cells = (hot | cold) & held
+    if not is_broad and (hot | cold).any():
+        named |= cold | (hot & experts.stand_out(scene.difference))
     rest = drift
     if named.any():
         others = Difference.between(scene.baseline.tally * ~named, scene.sample.tally * ~named)
