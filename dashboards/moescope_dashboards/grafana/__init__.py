@@ -1,0 +1,1 @@
+"""The catalogue as Grafana dashboards. `make grafana` writes them to dashboards/grafana/."""

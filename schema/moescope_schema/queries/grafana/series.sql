@@ -1,0 +1,1 @@
+SELECT time, series, value FROM catalogue_query ORDER BY time

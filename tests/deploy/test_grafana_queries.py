@@ -1,0 +1,171 @@
+"""Every query of the committed JSON, on real ClickHouse, logged in as Grafana's read-only user."""
+
+import math
+import re
+from contextlib import closing
+from itertools import pairwise
+from xml.etree import ElementTree
+
+import pyarrow as pa
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from grafana import COMMITTED, queries, with_macros, with_variables
+from moescope_collector.store.clickhouse import Store
+from moescope_dashboards import catalogue
+from moescope_dashboards.catalogue.types import Kind, Unit
+from moescope_dashboards.grafana import queries as generated
+from moescope_schema.sql import split
+from support import ROOT
+from traffic import Traffic
+
+AWKWARD = "it's \"a\" \\' $x ${model} 100% a+b,c&var-tenant=é\\"
+TRAFFIC = Traffic(model=AWKWARD, minutes=8)
+RANGE = (TRAFFIC.since, TRAFFIC.until)
+STEP_S = 10
+ONE = {"replica": ["a"], "phase": ["decode"], "layer": ["2"], "tenant": ["acme"], "request": "a-0"}
+SEVERAL = {
+    "replica": ["a", "b"],
+    "phase": ["decode", "prefill"],
+    "layer": ["1", "4"],
+    "tenant": ["acme", "initech", ""],
+}
+CASES = {
+    "all": ({"model": AWKWARD}, RANGE),
+    "one": ({"model": AWKWARD} | ONE, RANGE),
+    "several": ({"model": AWKWARD} | SEVERAL, RANGE),
+    "a fortnight": ({"model": AWKWARD}, (TRAFFIC.until - 14 * 86_400, TRAFFIC.until)),
+    "an empty range": ({"model": AWKWARD}, (TRAFFIC.since - 9 * 86_400, TRAFFIC.since - 8 * 86_400)),
+    "no model yet": ({}, RANGE),
+}
+IS = {
+    "time": pa.types.is_timestamp,
+    "text": pa.types.is_string,
+    "float": pa.types.is_float64,
+    "number": lambda type_: pa.types.is_integer(type_) or pa.types.is_floating(type_),
+}
+SHAPES = {
+    "stat": {"value": "float"},
+    "timeseries": {"time": "time", "series": "text", "value": "float"},
+    "barchart": {"label": "text", "value": "float"},
+    "variable": {"value": "text", "label": "text"},
+    "annotation": {"time": "time", "timeEnd": "time", "text": "text"},
+}
+COLUMN_TYPES = {Unit.TIME: "time", Unit.TEXT: "text", Unit.STATUS: "text"}
+
+
+@pytest.fixture(scope="module")
+def clickhouse(stack, tmp_path_factory):
+    path = tmp_path_factory.mktemp("clickhouse")
+    with closing(Store.open(None, path)) as store:
+        TRAFFIC.store_in(store)
+    with closing(stack.log_in_as_grafana(path)) as client:
+        assert client.command("SELECT currentUser(), getSetting('readonly')") == ["grafana", "1"]
+        yield client
+
+
+def run(clickhouse, dashboard, sql, chosen, time_range):
+    return clickhouse.query_arrow(with_macros(with_variables(sql, dashboard, chosen), *time_range, STEP_S))
+
+
+def shape_of(kind, panel):
+    if kind == "heatmap":
+        return {"x": "time" if panel.kind == Kind.TIME_HEATMAP else "number", "y": "text", "value": "float"}
+    if kind == "table":
+        return {column.name: COLUMN_TYPES.get(column.unit, "number") for column in panel.columns}
+    return SHAPES[kind]
+
+
+def check_grid(table):
+    """Grafana orders both axes by first appearance, and takes a cell's width from the first two x."""
+    xs, ys = (list(dict.fromkeys(table[axis].to_pylist())) for axis in "xy")
+    assert table.num_rows == len(xs) * len(ys)
+    if xs:
+        assert xs[0] < xs[1]
+        assert len({after - before for before, after in pairwise(xs)}) == 1
+        assert all(math.isfinite(value) for value in table["value"].drop_null().to_pylist())
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", COMMITTED)
+def test_every_query_returns_what_its_panel_needs(clickhouse, name, case):
+    panels = {panel.title: panel for panel in catalogue.dashboards()[name].panels}
+    for kind, holder, sql in queries(COMMITTED[name]):
+        place = holder.get("title") or holder["name"]
+        table, panel = run(clickhouse, COMMITTED[name], sql, *CASES[case]), panels.get(holder.get("title"))
+        shape = shape_of(kind, panel)
+        for_link = (
+            set(panel.link.sets.values())
+            if panel and panel.link and kind in ("stat", "table", "barchart")
+            else set()
+        )
+        assert table.column_names[: len(shape)] == list(shape), place
+        assert set(table.column_names) == set(shape) | for_link, place
+        assert all(IS[type_](table[column].type) for column, type_ in shape.items()), (place, table.schema)
+        if kind in ("timeseries", "annotation"):
+            assert table["time"].to_pylist() == sorted(table["time"].to_pylist()), place
+        if kind == "heatmap":
+            check_grid(table)
+        assert kind != "stat" or table.num_rows <= 1, place
+
+
+@pytest.mark.parametrize("case", ["all", "several"])
+@pytest.mark.parametrize("name", COMMITTED)
+def test_panels_show_what_the_catalogues_queries_give_with_bound_parameters(clickhouse, name, case):
+    chosen, (since, until) = CASES[case]
+    offered = {each["name"] for each in COMMITTED[name]["templating"]["list"]}
+    parameters = {"since": since, "until": until, "step_s": STEP_S, "request": ""} | {
+        key: [] for key in SEVERAL
+    }
+    parameters |= {key: value for key, value in chosen.items() if key in offered}
+    for panel, built in zip(catalogue.dashboards()[name].panels, COMMITTED[name]["panels"], strict=True):
+        shown = run(clickhouse, COMMITTED[name], built["targets"][0]["rawSql"], *CASES[case])
+        bound = clickhouse.query_arrow(panel.sql, parameters)
+        if built["type"] == "heatmap":
+            assert list(dict.fromkeys(shown["y"].to_pylist())) == bound["y"].to_pylist(), panel.title
+            cells = [cell for line in bound["values"].to_pylist() for cell in line if math.isfinite(cell)]
+            assert shown["value"].drop_null().to_pylist() == pytest.approx(cells), panel.title
+        else:
+            assert shown.num_rows == bound.num_rows, panel.title
+            if "value" in shown.column_names:
+                values = (sorted(each["value"].drop_null().to_pylist()) for each in (shown, bound))
+                assert next(values) == pytest.approx(next(values)), panel.title
+
+
+def test_the_lists_offer_what_was_stored(clickhouse):
+    offered = {
+        holder["name"]: run(clickhouse, dashboard, sql, *CASES["all"])["value"].to_pylist()
+        for dashboard in COMMITTED.values()
+        for kind, holder, sql in queries(dashboard)
+        if kind == "variable"
+    }
+    assert offered["model"] == [AWKWARD]
+    assert offered["layer"] == ["1", "2", "3", "4"]
+    assert sorted(offered["phase"]) == ["decode", "prefill"]
+
+
+LABELS = st.text(st.sampled_from("'\"\\$%&=+,;{}()[]`#-/* aé漢_"), max_size=12)
+
+
+@given(model=LABELS, tenants=st.lists(LABELS, min_size=1, max_size=4))
+@example(model="a\\", tenants=["a\\", "') OR 1 --", "", "&var-tenant=b", "%0A", "$__all2"])
+def test_any_label_reaches_clickhouse_as_itself(clickhouse, model, tenants):
+    sql = generated.with_variables(
+        "SELECT {model:String} AS model, {tenant:Array(String)} AS tenants", ["model", "tenant"]
+    )
+    dashboard = {"templating": {"list": [{"name": "model"}, {"name": "tenant", "multi": True}]}}
+    assert run(clickhouse, dashboard, sql, {"model": model, "tenant": tenants}, RANGE).to_pylist() == [
+        {"model": model, "tenants": tenants}
+    ]
+    assert run(clickhouse, dashboard, sql, {}, RANGE).to_pylist() == [{"model": "", "tenants": []}]
+
+
+def test_the_documented_user_is_the_one_in_compose(clickhouse):
+    statements = split(re.search(r"```sql\n(.*?)```", (ROOT / "docs/grafana.md").read_text(), re.DOTALL)[1])
+    create, grant = (
+        clickhouse.command("SELECT formatQuerySingleLine({s:String})", {"s": each}) for each in statements
+    )
+    assert grant == clickhouse.command("SHOW GRANTS")
+    for setting in ElementTree.parse(ROOT / "deploy/clickhouse/users.xml").find("profiles/grafana"):
+        assert setting.tag == "constraints" or re.search(rf"{setting.tag} = \W*{setting.text}\b", create)
