@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.middleware import Middleware
 
+from moescope_cache import AsyncRoutingCache
 from moescope_collector.api.access import Access
 from moescope_collector.api.alerts import alert_routes
 from moescope_collector.api.cache import cache_routes
@@ -29,7 +30,7 @@ def create_app(
     access: Access,
     stopping: threading.Event | None = None,
     settings: Settings | None = None,
-    redis_url: str | None = None,
+    cache: AsyncRoutingCache | None = None,
 ) -> FastAPI:
     """Once `stopping` is set, the collector says that it is not ready."""
     app = FastAPI(
@@ -49,7 +50,7 @@ def create_app(
     app.include_router(panel_routes(store, access))
     app.include_router(alert_routes(store, access, settings or Settings()))
     app.include_router(plan_routes(store, access))
-    app.include_router(cache_routes(redis_url, access))
+    app.include_router(cache_routes(cache, access))
     app.include_router(health_routes(store, access, stopping or threading.Event()))
     app.include_router(page_routes(), **access.for_viewers())
 

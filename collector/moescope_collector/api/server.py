@@ -34,9 +34,9 @@ def running_collector(settings: Settings) -> Iterator[tuple[str, str | None]]:
         access = _access(settings, folder, host=listener.getsockname()[0])
         store = stack.enter_context(closing(_open_store(settings, folder)))
         url, grpc_url = _url_of(listener, "http"), None
-        redis_url = stack.enter_context(running_cache(store, settings))
+        cache = stack.enter_context(running_cache(store, settings))
         stack.enter_context(running_alerts(store, settings, url))
-        app = create_app(store, access, stopping, settings, redis_url)
+        app = create_app(store, access, stopping, settings, cache)
         stack.enter_context(_running_http(app, listener, store))
         if settings.grpc_port is not None:
             from moescope_collector.api.grpc_ingest import running_grpc

@@ -1,11 +1,109 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""The collector's side of the cache: finds or starts Redis, and does the work that no request waits for."""
 
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from moescope_cache import AsyncRoutingCache, BadInputError
+from moescope_cache.address import private_socket, socket_url
+from moescope_cache.client import PATIENT_TIMEOUT_S
+from moescope_cache.link import Link, UnavailableError
+from moescope_cache.scripts import script
+from moescope_collector import monitoring
+from moescope_collector.cache import events, live_state
+from moescope_collector.cache.private_redis import find_program, private_redis
+from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import explain
+
+logger = logging.getLogger("moescope")
+
+EVENTS_EVERY_S, SWEEP_EVERY_S, STATE_EVERY_S, RESTART_EVERY_S = 1, 1, 5, 1
+CATCH_UP_REST_S = 0.01  # between the steps of a backlog, so that lookups keep most of Redis
 
 
 @contextmanager
-def running_cache(store: Store, settings: Settings) -> Iterator[str | None]:
-    """Yields the URL of the Redis in use, if there is one."""
-    yield None
+def running_cache(store: Store, settings: Settings) -> Iterator[AsyncRoutingCache | None]:
+    """Yields the client that serves HTTP, or None if there is no Redis."""
+    with ExitStack() as stack:
+        url = settings.redis_url.get_secret_value() if settings.redis_url else _start_redis(stack, settings)
+        if url is None:
+            yield None
+            return
+        try:
+            redis = stack.enter_context(closing(Link(url, PATIENT_TIMEOUT_S)))
+        except BadInputError as error:
+            raise UserError(f"redis_url (MOESCOPE_REDIS_URL): {error}") from None
+        drain = partial(events.drain, redis, store)
+        if not settings.redis_url:  # what still waits in a private Redis would go with it
+            stack.callback(_finish, drain)
+        for name, every_s, work in (
+            ("gateway_events", EVENTS_EVERY_S, drain),
+            ("cache_sweep", SWEEP_EVERY_S, lambda: redis.run(script("sweep"))),
+            ("live_state", STATE_EVERY_S, partial(live_state.publish, redis, store)),
+        ):
+            stack.enter_context(_repeating(name, every_s, work))
+        cache = AsyncRoutingCache(
+            url,
+            timeout_s=settings.cache_timeout_ms / 1000,
+            max_decisions=settings.cache_max_decisions,
+            report=partial(events.store_batches, store),  # so that these count even while Redis is down
+        )
+        stack.callback(cache.flush)
+        yield cache
+
+
+def _start_redis(stack: ExitStack, settings: Settings) -> str | None:
+    if (program := find_program()) is None:
+        return None
+    path = private_socket(settings.data)
+    try:
+        server = stack.enter_context(private_redis(program, path))
+    except OSError as error:
+        logger.error("Going on without the routing cache: %s", error)
+        return None
+    stack.enter_context(_repeating("redis_restart", RESTART_EVERY_S, server.ensure_running))
+    return socket_url(path)
+
+
+def _finish(drain: Callable[[], bool]) -> None:
+    try:
+        while drain():
+            pass
+    except UnavailableError as error:
+        logger.error("The gateways' last events may be lost: %s", error)
+
+
+@contextmanager
+def _repeating(name: str, every_s: float, work: Callable[[], object]) -> Iterator[None]:
+    """Runs `work` on a thread of its own. It returns something true if it has more to do at once."""
+    stopping = threading.Event()
+
+    def repeat() -> None:
+        rest_s, is_failing = every_s, False
+        while not stopping.wait(rest_s):
+            rest_s = every_s
+            try:
+                if work():
+                    rest_s = CATCH_UP_REST_S
+                is_failing = False
+            except (UnavailableError, ClickHouseError, OSError) as error:
+                monitoring.FAILURES.labels(name).inc()
+                if not is_failing and not stopping.is_set():
+                    logger.error(
+                        "Routing cache: %s failed, and will be tried again: %s", name, explain(error)
+                    )
+                is_failing = True
+
+    thread = threading.Thread(target=repeat, name=f"moescope-{name}", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()

@@ -1,0 +1,14 @@
+"""A gateway's cache of routing decisions, in Redis. It needs only `pip install 'moescope[cache]'`."""
+
+from importlib.util import find_spec
+
+if find_spec("redis") is None:
+    raise ModuleNotFoundError(
+        "The routing cache needs redis. Install it with: pip install 'moescope[cache]'", name="redis"
+    )
+
+from moescope_cache.client import AsyncRoutingCache, RoutingCache
+from moescope_cache.query import BadInputError
+from moescope_cache.results import Invalidation, Lookup, Write
+
+__all__ = ["AsyncRoutingCache", "BadInputError", "Invalidation", "Lookup", "RoutingCache", "Write"]

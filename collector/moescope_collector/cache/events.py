@@ -1,0 +1,77 @@
+"""Stores gateways' lookups and decisions, so that each counts once however often its batch arrives."""
+
+import json
+import logging
+import time
+import zlib
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from moescope_cache.journal import EVENT_FIELDS, EVENTS_KEY
+from moescope_cache.link import Link, UnavailableError
+from moescope_collector.cache.gateway import SPAN_S, is_gateway, store_windows
+from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import explain
+from moescope_collector.store.writer import NotStoredError
+from moescope_schema.limits import check_label
+
+logger = logging.getLogger("moescope")
+
+EVENTS_TABLE = "gateway_events"
+TEXT_FIELDS = ("outcome", "scope", "model")
+MAX_BATCH_BYTES = 2**22
+BATCHES_PER_INSERT = 400
+CLOCKS_AHEAD_S = 86_400
+
+
+def drain(redis: Link, store: Store) -> bool:
+    """Moves batches from Redis to ClickHouse, and says if more may wait. Two collectors may do so at once."""
+    if entries := redis.call("XRANGE", EVENTS_KEY, "-", "+", "COUNT", BATCHES_PER_INSERT):
+        store_batches(store, [fields[-1] for _, fields in entries])
+        redis.call("XDEL", EVENTS_KEY, *(entry_id for entry_id, _ in entries))
+    return len(entries) == BATCHES_PER_INSERT
+
+
+def store_batches(store: Store, batches: list[bytes]) -> None:
+    """Raises UnavailableError if they should be given again."""
+    tables = []
+    for batch in batches:
+        try:
+            tables.append(_rows(batch, store.retention.oldest_s()))
+        except (zlib.error, ValueError, TypeError, KeyError, OverflowError, pa.ArrowException):
+            logger.error("Skipping an entry of %s that no client of this release wrote.", EVENTS_KEY)
+    if not any(tables):
+        return
+    rows = pa.concat_tables(tables)
+    spans = pa.table(
+        [rows["gateway"], pc.divide(rows["timestamp"].cast("int64"), SPAN_S * 1000)], ["of", "span"]
+    )
+    try:
+        store.database.insert(EVENTS_TABLE, rows)
+        for touched in spans.group_by("of").aggregate([("span", "distinct")]).to_pylist():
+            store_windows(store, touched["of"], touched["span_distinct"])
+    except (ClickHouseError, NotStoredError, OSError) as error:
+        raise UnavailableError(f"ClickHouse did not store the gateway's events: {explain(error)}") from None
+
+
+def _rows(encoded: bytes, oldest_s: int) -> pa.Table:
+    batch = json.loads(zlib.decompressobj().decompress(encoded, MAX_BATCH_BYTES))
+    check_label("gateway", batch["gateway"])
+    if not is_gateway(batch["gateway"]):
+        raise ValueError("not a gateway's name")
+    columns = {
+        name: pa.array(values, pa.string()).fill_null("")
+        if name in TEXT_FIELDS
+        else pa.array(values, "float64")
+        for name, values in zip(EVENT_FIELDS, zip(*batch["events"], strict=True), strict=True)
+    }
+    times_s = columns.pop("time_s").to_numpy()
+    columns |= {
+        "timestamp": pa.array((times_s * 1000).astype("int64"), pa.timestamp("ms", "UTC")),
+        "gateway": pa.repeat(batch["gateway"], len(times_s)),
+        "batch": pa.repeat(pa.scalar(batch["id"], "uint64"), len(times_s)),
+        "position": pa.array(range(len(times_s)), "uint16"),
+    }
+    return pa.table(columns).filter((times_s >= oldest_s) & (times_s < time.time() + CLOCKS_AHEAD_S))
