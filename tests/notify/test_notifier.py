@@ -29,7 +29,7 @@ def start(database, tmp_path, monkeypatch):
     """Starts a notifier. A receiver is given by its name, as a webhook's URL or as its settings."""
     monkeypatch.setattr(courier, "FIRST_RETRY_S", 0.02)
     monkeypatch.setattr(courier, "LONGEST_RETRY_S", 0.2)
-    monkeypatch.setattr(courier, "PAUSE_AFTER_FAILURE_S", 0)
+    monkeypatch.setattr(courier, "PAUSE_S", 0)
     monkeypatch.setattr(notifier, "LEAD_S", 120)
     monkeypatch.setattr(notifier, "CLOSE_S", 2)
     monkeypatch.setattr(outbox, "RETRY_S", 0.05)

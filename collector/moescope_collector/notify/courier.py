@@ -11,7 +11,7 @@ from moescope_collector.notify.receivers import send
 from moescope_collector.notify.settings import Receiver
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 1, 60
-PAUSE_AFTER_FAILURE_S = 0.5  # so that a dead receiver with many groups is not tried in a tight loop
+PAUSE_S, LONGEST_PAUSE_S = 0.5, 5  # after failures, so that a dead receiver with many groups costs little
 PACE_S = {"slack": 1, "pagerduty": 0.5}  # between requests, by their rate limits
 GONE = 410
 
@@ -26,7 +26,7 @@ class Courier:
         self._external_url = external_url
         self._rests_until_s = 0.0
         self._gone: Answer | None = None
-        self._is_failing = False
+        self._failures = 0  # in a row
         metrics.FAILED_ATTEMPTS.labels(self.name)  # so that the first failure shows as an increase
         for state in ("delivered", "failed", "dropped"):
             metrics.ENDED.labels(self.name, state)
@@ -55,7 +55,8 @@ class Courier:
         if answer.verdict == "accepted":
             self._rests_until_s = now_s + pace_s
             return delivery.changed(now_s, state="delivered", unanswered=unanswered)
-        self._rests_until_s = now_s + max(pace_s, PAUSE_AFTER_FAILURE_S, answer.retry_after_s)
+        pause_s = min(PAUSE_S * self._failures, LONGEST_PAUSE_S)
+        self._rests_until_s = now_s + max(pace_s, pause_s, answer.retry_after_s)
         if answer.verdict == "refused":
             return delivery.changed(now_s, state="failed", unanswered=unanswered, last_error=answer.text)
         backoff_s = min(FIRST_RETRY_S * 2 ** min(delivery.attempts - 1, 16), LONGEST_RETRY_S)
@@ -69,8 +70,8 @@ class Courier:
             metrics.FAILED_ATTEMPTS.labels(self.name).inc()
         if answer.verdict == "refused":
             log.error("Receiver %s refused a notification: %s", self.name, answer.text)
-        elif is_failing and not self._is_failing:
+        elif is_failing and not self._failures:
             log.warning("Cannot notify %s, and will keep trying: %s", self.name, answer.text)
-        elif self._is_failing and not is_failing:
+        elif self._failures and not is_failing:
             log.warning("Receiver %s takes notifications again.", self.name)
-        self._is_failing = is_failing
+        self._failures = self._failures + 1 if is_failing else 0

@@ -36,7 +36,7 @@ def signing_keys(text: str) -> list[bytes]:
     )
 
 
-class Secret(BaseModel, extra="forbid", frozen=True, defer_build=True):
+class Secret(BaseModel, extra="forbid", defer_build=True):
     """It is read on each use, so a file can be replaced under a running collector. No error quotes it."""
 
     check: ClassVar[Callable[[str], object]] = str
@@ -49,6 +49,8 @@ class Secret(BaseModel, extra="forbid", frozen=True, defer_build=True):
     def _has_one_source(self) -> Self:
         if len(self.model_fields_set) != 1 or (self.file and not self.file.is_absolute()):
             raise ValueError(FORMS)
+        if self.env is not None and not self.env.isidentifier():  # perhaps the secret itself
+            raise ValueError("env must be the name of a variable, without a $")
         if self.text is not None:
             self.read()
         return self

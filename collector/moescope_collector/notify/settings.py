@@ -87,7 +87,7 @@ class Slack(_Grouped):
 
 class PagerDuty(_Grouped):
     type: Literal["pagerduty"]
-    url: Url = Field(PAGERDUTY_URL, validate_default=True)  # type: ignore[assignment]
+    url: Url = Field(PAGERDUTY_URL, validate_default=True)
     routing_key: Key
 
 
@@ -98,7 +98,21 @@ class Alertmanager(_Receiver):
     headers: Headers = {}
 
 
+def _tables(value: object) -> object:
+    """For two likely mistakes that pydantic has no plain words for."""
+    if not isinstance(value, list):
+        raise ValueError("each receiver starts with [[notify.receivers]], in double brackets")
+    if any(isinstance(each, dict) and "type" not in each for each in value):
+        raise ValueError("each receiver needs a type: webhook, slack, pagerduty or alertmanager")
+    return value
+
+
 Receiver = Webhook | Slack | PagerDuty | Alertmanager
+Receivers = Annotated[
+    list[Annotated[Receiver, Field(discriminator="type")]],
+    Field(max_length=MAX_RECEIVERS),
+    BeforeValidator(_tables),
+]
 
 
 class NotifySettings(BaseModel, extra="forbid"):
@@ -107,7 +121,7 @@ class NotifySettings(BaseModel, extra="forbid"):
     group_by: list[str] = ["alertname", "model"]
     group_interval: Interval = 30
     repeat_interval: RepeatInterval = 4 * 3600
-    receivers: list[Annotated[Receiver, Field(discriminator="type")]] = Field([], max_length=MAX_RECEIVERS)
+    receivers: Receivers = []
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -40,6 +40,7 @@ def _row(delivery: Delivery) -> dict[str, Any]:
 
 
 def _delivery(row: dict[str, Any]) -> Delivery:
-    times = {f"{name}_s": row.pop(name).timestamp() for name in TIMES}
-    alerts = tuple(Alert(**fields) for fields in json.loads(row["alerts"]))
-    return Delivery(**row | times | {"alerts": alerts, "group_labels": dict(row["group_labels"])})
+    row |= {f"{name}_s": row.pop(name).timestamp() for name in TIMES}
+    row["alerts"] = tuple(Alert(**fields) for fields in json.loads(row["alerts"]))
+    row["group_labels"] = dict(row["group_labels"])
+    return Delivery(**row)
