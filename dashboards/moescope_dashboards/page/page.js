@@ -1,89 +1,117 @@
-// Polls the collector and shows its report. Names enter the page only as text, never as HTML.
+// Shows the view that the URL names, and keeps it fresh. What the views hold comes from the catalogue.
 
-import * as format from "./format.js";
-import { drawHeatmap } from "./heatmap.js";
+import { Annotations } from "./annotations.js";
+import { byId, el, fill } from "./dom.js";
+import { Feed, get } from "./feed.js";
+import { Filters } from "./filters.js";
+import { listenToKeys } from "./keys.js";
+import { showFailure, showScope } from "./notices.js";
+import { Panel } from "./panel.js";
+import { showRange } from "./range.js";
+import { RANGE, chosen, href } from "./state.js";
+import { onThemeChange } from "./theme.js";
 
-const REFRESH_MS = 2000;
-const CHOICES = ["model", "last_s"]; // each is a <select>, a parameter of the page's URL and one of the API
+const FASTEST_MS = 2000;
+const SLOWEST_MS = 30_000;
 
-const element = (id) => document.getElementById(id);
-const chosen = new URLSearchParams(location.search);
-let timer;
-let latestRequest = 0;
+const catalogue = await loadCatalogue();
+const filters = new Filters(catalogue.filters);
+const annotations = new Annotations(catalogue.annotations, redraw);
+const scopeFeed = new Feed("scope", { onData: refreshWithin, onError: fail });
+let dashboard, layout, timer;
+let panels = [];
+let isPaused = false;
+let status = "Loading";
 
-async function refresh() {
+async function loadCatalogue() {
+  for (;;) {
+    try {
+      return JSON.parse(await get("catalogue"));
+    } catch (error) {
+      showFailure(error);
+      await new Promise((resume) => setTimeout(resume, FASTEST_MS));
+    }
+  }
+}
+
+function navigate() {
+  dashboard = catalogue.dashboards.find(({ id }) => id === chosen().get("view")) ?? catalogue.dashboards[0];
+  const enlarged = dashboard.panels.find(({ id }) => id === chosen().get("panel"));
+  if (layout !== (layout = `${dashboard.id}/${enlarged?.id}`)) layOut(enlarged);
+  filters.show(dashboard);
+  showLinks();
+  showRange();
+  for (const part of [scopeFeed, annotations, ...panels]) part.reset();
+  refresh();
+}
+
+function layOut(enlarged) {
+  document.body.dataset.view = dashboard.id;
+  byId("heading").querySelector("h1").textContent = dashboard.title;
+  byId("heading").querySelector("p").textContent = dashboard.explanation;
+  for (const panel of panels) panel.close();
+  const shown = enlarged ? [enlarged] : dashboard.panels;
+  panels = shown.map((panel) => new Panel(dashboard, panel, annotations, Boolean(enlarged)));
+  byId("panels").replaceChildren(...panels.map((panel) => panel.element));
+  scrollTo(0, 0);
+}
+
+function showLinks() {
+  const tab = ({ id, title }) =>
+    el("a", { href: href({ view: id, panel: null }), ariaCurrent: id === dashboard.id ? "page" : null }, title);
+  fill(byId("views"), catalogue.dashboards.map(tab));
+  byId("views").querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "nearest" });
+  document.title = [dashboard.title, chosen().get("model"), "moescope"].filter(Boolean).join(" · ");
+}
+
+/** The collector settles the range first, so that all panels share it whatever this computer's clock says. */
+function refresh() {
+  schedule(FASTEST_MS);
+  const asked = [...chosen()].filter(([name, value]) => value && ["model", ...RANGE].includes(name));
+  scopeFeed.poll(new URLSearchParams(asked));
+}
+
+function schedule(delayMs) {
   clearTimeout(timer);
-  const request = ++latestRequest;
-  const started = performance.now();
-  const outcome = await fetchReport().then((report) => () => show(report), (error) => () => showFailure(error));
-  if (request !== latestRequest) return; // the user chose something else meanwhile
-  // A slow query is repeated less often, so that an open page never keeps ClickHouse busy.
-  timer = setTimeout(refresh, Math.max(REFRESH_MS, 4 * (performance.now() - started)));
-  outcome();
+  timer = setTimeout(() => document.hidden || isPaused || refresh(), delayMs);
 }
 
-async function fetchReport() {
-  const response = await fetch(`api/routing?heatmap=true&${chosen}`);
-  if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  return response.json();
-}
-
-function show(report) {
-  showModels(report);
-  document.querySelector("main").hidden = report.model === null;
-  if (report.model === null) {
-    element("status").textContent = "";
-    say(report.note ? `There is no routing to show. ${report.note}` : report.models.length
-      ? "This model has no routing in this range. Choose another model or a longer range."
-      : "No routing in this range yet. Hook a model with moescope_hooks.instrument(), or run `moescope demo`.");
-    return;
+function refreshWithin(scope) {
+  if (scope.model !== null && !chosen().get("model")) {
+    // Stay with the first model shown, or the page would flip between models as their windows arrive.
+    history.replaceState(null, "", href({ model: scope.model }));
+    showLinks();
   }
-  say(report.note);
-  element("status").textContent =
-    `${format.count(report.picks)} picks · ${report.layers} layers × ${report.experts} experts · ` +
-    `last window ${format.age(report.age_s)} ago`;
-  for (const label of document.querySelectorAll(".estimate")) label.hidden = report.latency_is_measured;
-  element("hot").replaceChildren(...report.hot.map(hotRow));
-  drawHeatmap(element("heatmap"), report);
+  const isPast = scope.until < scope.now - FASTEST_MS / 1000;
+  schedule(isPast ? SLOWEST_MS : Math.min(SLOWEST_MS, Math.max(FASTEST_MS, (scope.until - scope.since) / 2)));
+  showStatus(isPast ? "Past" : "Live");
+  showScope(scope, dashboard);
+  showRange(scope);
+  const parameters = new URLSearchParams([["since", scope.since], ["until", scope.until], ...filters.chosen()]);
+  for (const part of [...panels, annotations, filters]) part.poll(parameters, scope);
 }
 
-function showModels(report) {
-  // Stay with the first model shown, or the page would flip between models as their windows arrive.
-  if (report.model !== null && !chosen.get("model")) chosen.set("model", report.model);
-  const names = [...new Set([...report.models, chosen.get("model")])].filter(Boolean).sort();
-  const select = element("model");
-  if (names.join("\n") !== [...select.options].map((option) => option.value).join("\n")) {
-    select.replaceChildren(...names.map((name) => new Option(name, name))); // would close an open list
-  }
-  select.value = chosen.get("model");
+function fail(error) {
+  showStatus("Not live");
+  showFailure(error);
 }
 
-function hotRow(cell) {
-  const row = document.createElement("tr");
-  const values = [
-    cell.layer, cell.expert, format.count(cell.tokens), format.percent(cell.share), format.ratio(cell.ratio),
-    format.gate(cell.gate_score), format.latency(cell.latency_us),
-  ];
-  for (const value of values) row.insertCell().textContent = value;
-  return row;
+function showStatus(latest = status) {
+  status = latest;
+  byId("live").textContent = document.body.dataset.status = isPaused && status !== "Not live" ? "Paused" : status;
 }
 
-function showFailure(error) {
-  element("status").textContent = "Not live";
-  say(`The collector does not answer (${error.message}). What is shown may be out of date. Retrying.`);
+function redraw() {
+  for (const panel of panels) panel.draw();
 }
 
-function say(message) {
-  element("message").textContent = message;
-  element("message").hidden = !message;
-}
-
-for (const name of CHOICES) {
-  if (chosen.has(name)) element(name).value = chosen.get(name);
-  element(name).addEventListener("change", (event) => {
-    chosen.set(name, event.target.value);
-    history.replaceState(null, "", `?${chosen}`);
-    refresh();
-  });
-}
-refresh();
+byId("live").onclick = () => {
+  isPaused = !isPaused;
+  showStatus();
+  if (!isPaused) refresh();
+};
+document.addEventListener("visibilitychange", () => document.hidden || isPaused || refresh());
+addEventListener("popstate", navigate);
+onThemeChange(redraw);
+listenToKeys();
+navigate();

@@ -1,0 +1,1 @@
+"""`moescope top`: the catalogue's dashboards, in a terminal."""

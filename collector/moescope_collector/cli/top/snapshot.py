@@ -1,0 +1,56 @@
+"""One view's rows at one moment. The catalogue is the collector's, so it fits the collector's queries."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from moescope_collector.cli.client import CollectorClient
+from moescope_collector.errors import UserError
+
+AT_ONCE = 3
+PANEL_KEYS = ("id", "title", "explanation", "kind", "unit", "rows", "x", "error")
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Question:
+    view: str | None
+    model: str | None
+    period: Mapping[str, float]
+    filters: Mapping[str, str | list[str]]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    views: list[Json]
+    view: Json
+    scope: Json
+    filters: Mapping[str, str | list[str]]
+    panels: list[Json]  # each as the catalogue describes it, with its `rows` or an `error`
+
+    def as_json(self) -> Json:
+        scope = {key: self.scope[key] for key in ("model", "since", "until")}
+        panels = [{key: panel[key] for key in PANEL_KEYS if key in panel} for panel in self.panels]
+        return {"view": self.view["id"], **scope, "filters": self.filters, "panels": panels}
+
+
+def take_snapshot(client: CollectorClient, question: Question) -> Snapshot:
+    views = client.json("GET", "/api/catalogue")["dashboards"]
+    view = next((each for each in views if question.view in (None, each["id"])), None)
+    if view is None:
+        names = ", ".join(each["id"] for each in views)
+        raise UserError(f"There is no view named {question.view!r}. There are: {names}.")
+    asked = {"model": question.model or "", **question.filters}
+    scope = client.json("GET", "/api/scope", params={**asked, **question.period})
+    asked |= {"model": scope["model"] or "", "since": scope["since"], "until": scope["until"]}
+
+    def with_rows(panel: Json) -> Json:
+        try:
+            return panel | dict(client.json("GET", f"/api/panels/{view['id']}/{panel['id']}", params=asked))
+        except UserError as error:
+            return panel | {"error": str(error)}
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return Snapshot(views, view, scope, question.filters, list(pool.map(with_rows, view["panels"])))
