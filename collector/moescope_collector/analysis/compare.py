@@ -34,7 +34,8 @@ class Comparison:
 def compare(before: History, now: History) -> Comparison:
     if (experts := before.counts.shape[2]) != now.counts.shape[2]:
         raise UserError(f"One side has {experts} experts in a layer, and the other {now.counts.shape[2]}.")
-    layer_ids = np.intersect1d(*(each.layer_ids[each.counts.any(axis=(0, 2))] for each in (before, now)))
+    busy = [each.layer_ids[each.counts.any(axis=(0, 2))] for each in (before, now)]
+    layer_ids = np.intersect1d(busy[0], busy[1])
     if not len(layer_ids):
         raise UserError("No layer has traffic on both sides.")
     sides = [_tallies(each, layer_ids) for each in (before, now)]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from moescope_collector.analysis.divergence import BITS, PICKS, Difference, Tally, Vector, volume
+from moescope_collector.analysis.divergence import BITS, PICKS, Difference, Noise, Tally, Vector, volume
 from moescope_collector.analysis.history import Grid
 
 MEMORY = 120  # samples: 20 minutes of a busy model
@@ -55,6 +55,11 @@ class Baseline:
     def variance_of(self, picks: Grid) -> float:
         """More traffic is less noisy, but we trust that only a little beyond what we have seen."""
         return 1 / min(volume(picks), 2 * self.usual_volume) + 1 / volume(self.tally[PICKS])
+
+    def noise(self) -> Noise:
+        """Without the latest samples, or a change that starts small would hide behind its own beginning."""
+        known = len(self.sketches)
+        return Noise(self.sketches[: known - min(6, known // 8)])
 
     def noise_bits(self, picks: Grid) -> float:
         """How far from the baseline this much steady traffic usually lies, beyond what pure chance gives."""

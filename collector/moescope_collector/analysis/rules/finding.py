@@ -1,7 +1,7 @@
 """What a rule says when it has something to say."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 
 class Move(NamedTuple):
@@ -25,3 +25,8 @@ class Finding:
     subject: dict[str, int | str] = field(default_factory=dict)  # such as layer and expert
     moves: tuple[Move, ...] = ()  # the largest first
     is_new_normal: bool = False  # its last word: the change has lasted, and is the baseline from now on
+
+
+def finding_from(stored: dict[str, Any]) -> Finding:
+    """From what `asdict` gave, after a round through JSON."""
+    return replace(Finding(**stored), moves=tuple(Move(*move) for move in stored["moves"]))

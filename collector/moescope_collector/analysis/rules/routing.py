@@ -56,7 +56,7 @@ def judge(watch: Watch | None, span: Span, thresholds: Thresholds, *, learn: boo
     if not baseline.is_warm:
         return Verdict(replace(watch, baseline=baseline.learn(sample, difference)), [])
 
-    noise, scene = Noise(baseline.sketches), Scene(watch.layer_ids, baseline, sample, difference, thresholds)
+    noise, scene = baseline.noise(), Scene(watch.layer_ids, baseline, sample, difference, thresholds)
     drift = sudden_drift(scene, noise, difference)
     episodes = advance(
         watch.episodes, _sudden(watch, scene, noise, drift), span.start_s, thresholds.drift_bits
@@ -107,7 +107,7 @@ def _is_enough(sample: Sample, baseline: Baseline | None) -> bool:
     """At night one request would be a whole sample, and a single request can look like anything."""
     picks = sample.tally[PICKS]
     in_use = np.count_nonzero((baseline.tally[PICKS] if baseline else picks).any(axis=0))
-    usual = baseline.usual_volume if baseline else 0
+    usual = baseline.usual_volume if baseline else 0.0
     if (
         baseline
         and baseline.is_warm
@@ -115,7 +115,7 @@ def _is_enough(sample: Sample, baseline: Baseline | None) -> bool:
         and baseline.noise_bits(picks) > NOISY_BITS
     ):
         return False
-    return volume(picks) >= max(FEWEST_PICKS, PICKS_PER_EXPERT * in_use, usual / 8)
+    return volume(picks) >= max(FEWEST_PICKS, PICKS_PER_EXPERT * int(in_use), usual / 8)
 
 
 def _sudden(watch: Watch, scene: Scene, noise: Noise, drift: Drift) -> list[Finding]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from moescope_collector.analysis.rules.baseline import Baseline, Normals, Sample
 from moescope_collector.analysis.rules.episodes import Episode, Episodes
-from moescope_collector.analysis.rules.finding import Finding, Move
+from moescope_collector.analysis.rules.finding import finding_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,6 @@ def from_bytes(data: bytes) -> Watch:
 
 
 def _episode(stored: dict[str, Any]) -> Episode:
-    moves = tuple(Move(*move) for move in stored["finding"]["moves"])
-    finding = Finding(**stored["finding"] | {"moves": moves})
-    return Episode(**stored | {"finding": finding, "values": tuple(stored["values"])})
+    return Episode(
+        finding_from(stored["finding"]), stored["since_s"], tuple(stored["values"]), stored["missed"]
+    )
