@@ -42,12 +42,12 @@ def row(*cells):
 
 
 @contextmanager
-def collector():
+def collector(**settings):
     """Runs `moescope serve` on an empty folder, points this process at it, and yields its URL."""
     with tempfile.TemporaryDirectory() as data:
         for name in [name for name in os.environ if name.startswith("MOESCOPE_")]:
             del os.environ[name]
-        os.environ["MOESCOPE_DATA"] = data
+        os.environ.update(settings, MOESCOPE_DATA=data)
         with subprocess.Popen(
             [*MOESCOPE, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True
         ) as process:

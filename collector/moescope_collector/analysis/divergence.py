@@ -108,7 +108,7 @@ class Noise:
         doubt = 1 + 12 / spans + 120 / spans**2  # few spans show too little of the tails
         # A request that lasts for several spans makes them alike, so a few odd ones in a row prove less.
         likeness = max(0, np.trace(products, offset=1) / (np.trace(products) + TINY))
-        self._limit = max(bound, 2.5 * mean) * doubt * (1 + 2 * likeness)
+        self._limit = max(bound, 2.5 * mean) * doubt * (1 + 3 * likeness)
 
     def excess(self, difference: Difference, variance: float) -> float:
         """Above 1, noise does not explain it. What lies along the usual wobble counts for less."""

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from moescope_collector.data_folder import DataFolder, read_token
-from moescope_collector.errors import UserError
+from moescope_collector.errors import BusyError, UserError
 from moescope_collector.settings import Settings
 from moescope_schema.addresses import DEFAULT_HOST, DEFAULT_PORT, api_url, is_loopback, redacted
 
@@ -74,17 +74,22 @@ class CollectorClient:
 
     @contextmanager
     def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        url = urlsplit(self.url)
+        url, login = urlsplit(self.url), {"authorization": f"Bearer {self.token}"} if self.token else {}
         try:
             with httpx.stream(
                 method,
                 self.url + path,
-                headers={"authorization": f"Bearer {self.token}"} if self.token else {},
+                headers=options.pop("headers", {}) | login,
                 timeout=TIMEOUT,
                 trust_env=not is_loopback(url.hostname),  # a proxy cannot reach our loopback
                 verify=url.scheme == "https",  # certificates are slow to load, and HTTP needs none
                 **options,
             ) as response:
+                if (
+                    response.status_code == httpx.codes.SERVICE_UNAVAILABLE
+                    and "retry-after" in response.headers
+                ):
+                    raise BusyError("The collector is busy, or cannot store now. See its log.")
                 if not response.is_success:
                     response.read()
                     raise UserError(self._explain(response))
