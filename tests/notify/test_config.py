@@ -60,7 +60,7 @@ def config(tmp_path):
         (HOOK.replace("webhook", "email") + URL, "'webhook', 'slack', 'pagerduty', 'alertmanager'"),
         (HOOK.replace('type = "webhook"', "") + URL, "needs a type"),
         (HOOK.replace("[[", "[").replace("]]", "]") + URL, "[[notify.receivers]]"),
-        (HOOK.replace('"a"', '"a\\nb"') + URL, "a name is up to 64"),
+        (HOOK.replace('"a"', '"a\\nb"') + URL, "a name is 1 to 64"),
         ('[notify]\nrepeat_interval = "often"', "repeat_interval: it must be a length of time"),
         ("[notify]\nrepeat_interval = 0", "at least 1s"),
         ('[notify]\nrepeat_interval = "15d"', "at most 14d"),

@@ -5,7 +5,6 @@ receiver then knows. So messages keep their order, and an outage builds up no ba
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -41,7 +40,8 @@ class Route:
         )
 
     def group_of(self, alert: Alert) -> dict[str, str]:
-        return {name: value for name, value in alert.labels.items() if {name, "*"} & set(self.group_by)}
+        by_all = "*" in self.group_by
+        return {name: value for name, value in alert.labels.items() if by_all or name in self.group_by}
 
 
 @dataclass
@@ -88,7 +88,7 @@ def plan(route: Route, before: list[Delivery], alerts: dict[Episode, Alert], now
     return changes
 
 
-def still_needed(deliveries: Iterable[Delivery], now_s: float) -> list[Delivery]:
+def still_needed(deliveries: list[Delivery], now_s: float) -> list[Delivery]:
     """All that `plan` can use of one receiver's deliveries."""
     needed = {each.id: each for each in deliveries if each.state == "pending"}
     for group in _groups(deliveries).values():
@@ -102,7 +102,7 @@ def drop(delivery: Delivery, reason: str, now_s: float) -> Delivery:
     return delivery.changed(now_s, state="dropped", last_error=error)
 
 
-def _groups(deliveries: Iterable[Delivery]) -> dict[str, _Group]:
+def _groups(deliveries: list[Delivery]) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     for each in sorted(deliveries, key=lambda each: each.created_s):
         group = groups.setdefault(each.group_key, _Group(each.group_labels))

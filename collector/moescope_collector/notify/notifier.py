@@ -96,9 +96,13 @@ class Notifier:
         metrics.PENDING.labels(courier.name).set(len(self._outbox.pending(courier.name)))
 
     def _deliver(self, courier: Courier) -> None:
-        while delivery := self._begin_next(courier):
-            answer = courier.attempt(delivery)
-            with self._changed:
+        with self._changed:  # held from an answer to the next attempt, so that one write records both
+            while delivery := self._begin_next(courier):
+                self._changed.release()
+                try:
+                    answer = courier.attempt(delivery)
+                finally:
+                    self._changed.acquire()
                 settled = courier.settle(delivery, answer, self._now_s())
                 if self._outbox.is_current(delivery):  # unless it was dropped in the meantime
                     self._outbox.record(settled)
@@ -107,18 +111,17 @@ class Notifier:
 
     def _begin_next(self, courier: Courier) -> Delivery | None:
         """Waits for a delivery to fall due, and writes down the attempt first. None once closed."""
-        with self._changed:
-            while not self._is_closed:
-                pending = self._outbox.pending(courier.name) if self._may_act() else []
-                metrics.PENDING.labels(courier.name).set(len(pending))
-                if not (first := min(pending, key=lambda each: each.due_s, default=None)):
-                    self._changed.wait()
-                elif (wait_s := courier.due_s(first) - self._now_s()) > 0:
-                    self._changed.wait(min(wait_s, LEAD_S))
-                else:
-                    counts = {"attempts": first.attempts + 1, "unanswered": first.unanswered + 1}
-                    begun = first.changed(self._now_s(), **counts)
-                    self._outbox.record(begun)
-                    self._outbox.wait_until_saved(begun)
-                    return begun
+        while not self._is_closed:
+            pending = self._outbox.pending(courier.name) if self._may_act() else []
+            metrics.PENDING.labels(courier.name).set(len(pending))
+            if not (first := min(pending, key=lambda each: each.due_s, default=None)):
+                self._changed.wait()
+            elif (wait_s := courier.due_s(first) - self._now_s()) > 0:
+                self._changed.wait(min(wait_s, LEAD_S))
+            else:
+                counts = {"attempts": first.attempts + 1, "unanswered": first.unanswered + 1}
+                begun = first.changed(self._now_s(), **counts)
+                self._outbox.record(begun)
+                self._outbox.wait_until_saved(begun)
+                return begun
         return None

@@ -33,8 +33,8 @@ def _repeat_interval(interval_s: float) -> float:
 
 
 def _name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .-]{0,63}", name):
-        raise ValueError("a name is up to 64 letters, digits, spaces, dots, dashes and underscores")
+    if not (name.strip() and name.isprintable() and len(name) <= 64):
+        raise ValueError("a name is 1 to 64 printable characters")
     return name
 
 

@@ -46,7 +46,7 @@ def send_test_alert(
         raise UserError("--hold must be at most 10m.")
     settings = load_settings(config)
     chosen = _chosen(receivers_in(settings.notify, settings.data), receiver)
-    url = redacted(CollectorClient.find(settings).url)
+    url = settings.alerts.external_url or redacted(CollectorClient.find(settings).url)
     alert, results = trial_alert(severity, url), []
 
     def report(result: "Result") -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.delivery import Delivery, group_key
 from moescope_collector.notify.formats import text
 from moescope_collector.notify.grouping import SEVERITIES, rank
 from moescope_collector.notify.post import Request
@@ -18,7 +18,8 @@ def request(receiver: PagerDuty, delivery: Delivery, external_url: str) -> Reque
     if delivery.open and not delivery.firing:
         return None
     key = receiver.routing_key.read()
-    event = {"routing_key": key, "dedup_key": f"moescope-{delivery.receiver}-{delivery.group_key}"}
+    incident = group_key({"receiver": delivery.receiver, "group": delivery.group_key})
+    event = {"routing_key": key, "dedup_key": f"moescope-{incident}"}
     action = _trigger(delivery, external_url) if delivery.firing else {"event_action": "resolve"}
     return Request(receiver.url.read(), text.encoded(event | action), success=(202,), secrets=(key,))
 
