@@ -216,5 +216,7 @@ def test_certificates_are_checked(monkeypatch, tmp_path):
         inbox.socket = context.wrap_socket(inbox.socket, server_side=True)
         url = inbox.url.replace("http", "https")
         assert "certificate verify failed" in deliver("webhook", url).text
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        assert "SSL_CERT_FILE (FileNotFoundError)" in deliver("webhook", url).text
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert deliver("webhook", url).verdict == "accepted"

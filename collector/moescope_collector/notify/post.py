@@ -68,6 +68,8 @@ def post(request: Request) -> Answer:
         return Answer("unanswered", f"No proper answer: {_scrubbed(_cause(error), request)}")
     except (httpx.InvalidURL, UnicodeError):
         return Answer("refused", "The address is not valid")
+    except (ImportError, OSError, ValueError) as error:  # its text may quote a proxy's password
+        return Answer("retry", f"Cannot use the proxy variables or SSL_CERT_FILE ({type(error).__name__})")
     status = response.status_code
     text = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
     if 300 <= status < 400:
