@@ -67,11 +67,11 @@ def part(history: History, spans: slice | NDArray[Any]) -> History:
     return History(history.starts_s[spans], history.layer_ids, history.counts[spans], *grids)
 
 
-def earlier_and_later(history: History) -> tuple[History, History] | None:
-    """Cut where the picks are nearest to half and half. None unless two spans have traffic."""
+def earlier_and_later(history: History, share: float = 0.5) -> tuple[History, History] | None:
+    """Cut where the earlier part has about that share of the picks. None unless two spans have traffic."""
     so_far = history.counts.sum(axis=(1, 2)).cumsum()
     cuts = np.flatnonzero((so_far > 0) & (so_far < so_far[-1]))
     if not len(cuts):
         return None
-    cut = int(cuts[np.abs(so_far[cuts] - so_far[-1] / 2).argmin()]) + 1
+    cut = int(cuts[np.abs(so_far[cuts] - so_far[-1] * share).argmin()]) + 1
     return part(history, slice(cut)), part(history, slice(cut, None))

@@ -12,10 +12,11 @@ from moescope_collector.analysis.spans import DEFAULT_SPANS, Routing
 from moescope_collector.api.access import Access
 from moescope_collector.api.imports import import_routes
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import LAST_SECOND, Model, Phase, Revision, Until, unavailable
+from moescope_collector.api.queries import Model, Phase, Revision, Until, unavailable
 from moescope_collector.errors import UserError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.history import find_routing
+from moescope_schema.imports import LAST_SECOND
 
 NPZ = "application/octet-stream"
 RESPONSES = errors({400: "No such traffic, or too much", 503: "ClickHouse is away"}) | {

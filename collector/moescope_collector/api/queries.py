@@ -7,14 +7,15 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalErr
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
+from moescope_collector.analysis.hot import RoutingReport
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.reports import RoutingReport, routing_report
+from moescope_collector.api.reports import routing_report
 from moescope_collector.errors import BusyError, SqlRefusedError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain
+from moescope_schema.imports import LAST_SECOND
 
-LAST_SECOND = 2**32 - 2**20  # of ClickHouse's DateTime, with room to round up
 MAX_SQL_REQUEST_BYTES = 2**20  # FastAPI reads the body before it checks the token
 SQL_RESPONSES = errors({400: "Refused, wrong or past a limit", 429: "Too many queries are running"}) | {
     200: {"description": "The result", "content": {"application/octet-stream": {}}}
@@ -39,12 +40,25 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         model: Model = None,
         revision: Revision = None,
         last_s: Annotated[float, Query(gt=0, allow_inf_nan=False, description="How far to look back")] = 3600,
+        until: Until = None,
+        phase: Phase = None,
         limit: Annotated[int, Query(ge=1, description="How many to list")] = 20,
         heatmap: Annotated[bool, Query(description="Whether to add every cell")] = False,
+        later: Annotated[bool, Query(description="Whether to score a hot list on later traffic")] = False,
     ) -> RoutingReport:
         """The hottest (layer, expert) pairs of a model, and on request every cell."""
         try:
-            return routing_report(store, model, last_s, limit, with_heatmap=heatmap, revision=revision)
+            return routing_report(
+                store,
+                model,
+                last_s,
+                limit,
+                with_heatmap=heatmap,
+                with_later=later,
+                revision=revision,
+                phase=phase,
+                until=until,
+            )
         except ClickHouseError as error:
             raise unavailable(error) from None
 

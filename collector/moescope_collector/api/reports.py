@@ -1,53 +1,19 @@
-"""The answers behind `moescope hot` and the page. Unknown values are NaN here and null in JSON."""
+"""The stored routing behind `moescope hot`."""
 
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pydantic import BaseModel, Field
-
+from moescope_collector.analysis.hot import RoutingReport, heatmap, hot_report, score_on_later
 from moescope_collector.analysis.load import ExpertLoad
+from moescope_collector.analysis.spans import total
+from moescope_collector.analysis.variants import choose_variant, left_out
 from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.history import CLOCKS_AHEAD_S, read_variant, variants
 
 MAX_NOTES = 5
-CLOCKS_AHEAD_S = 2 * 86_400  # more than any window that is accepted
-
-
-class HotExpert(BaseModel):
-    layer: int
-    expert: int
-    tokens: int
-    share: float = Field(description="Of the layer's picks")
-    ratio: float = Field(description="Tokens over the layer's mean")
-    gate_score: float | None = Field(description="Mean gate weight")
-    latency_us: float | None = Field(description="Per step; see latency_is_measured")
-
-
-class Heatmap(BaseModel):
-    """Each grid is `[layers, experts]`."""
-
-    layers: list[int]
-    tokens: list[list[int]]
-    ratio: list[list[float]]
-    gate_score: list[list[float | None]]
-    latency_us: list[list[float | None]]
-
-
-class RoutingReport(BaseModel):
-    models: list[str] = Field(description="All models with traffic in the range, the latest first")
-    model: str | None = Field(default=None, description="The one reported on; null if it had no traffic")
-    revision: str = ""
-    layers: int = 0
-    experts: int = 0
-    picks: int = 0
-    age_s: float | None = Field(default=None, description="Since its last window ended")
-    note: str | None = Field(default=None, description="Why these figures may not be the whole truth")
-    latency_is_measured: bool = Field(
-        default=False, description="If not, latency is the layer's time, shared out by tokens"
-    )
-    hot: list[HotExpert] = []
-    heatmap: Heatmap | None = None
+SCORING_SPANS = 8  # enough to find two halves
 
 
 def routing_report(
@@ -57,49 +23,47 @@ def routing_report(
     limit: int,
     *,
     with_heatmap: bool,
+    with_later: bool = False,
     revision: str | None = None,
+    phase: str | None = None,
+    until: int | None = None,
 ) -> RoutingReport:
     """For the named model, or else the one that was active last."""
     store.rollups.catch_up()
     now_s = time.time()
-    period = {"since": int(max(0, now_s - last_s)), "until": int(now_s) + CLOCKS_AHEAD_S}
-    active = store.database.rows("models", since=period["since"])
-    models = list(dict.fromkeys(row["name"] for row in active))
-    name = model or next(iter(models), "")
-    variants = [row for row in active if row["name"] == name]
-    shown = _newest([row for row in variants if revision in (None, row["revision"])])
-    with ThreadPoolExecutor(1) as beside:  # the two queries take about as long
-        health = beside.submit(store.database.rows, "replica_health", model=name, **period)
-        load = shown and store.expert_load(name, shown["revision"], shown["experts"], **period)
-    notes = [note for replica in health.result() for note in _doubts(replica)]
-    if others := [_describe(row) for row in variants if row is not shown]:
-        notes.insert(0, f"Traffic under this name with {' or '.join(others[:MAX_NOTES])} is left out.")
+    since = int(max(0, (now_s if until is None else until) - last_s))
+    until = int(now_s) + CLOCKS_AHEAD_S if until is None else until
+    active = variants(store, since, until + 1)
+    models = list(dict.fromkeys(each.name for each in active))
+    shown = choose_variant(active, model, revision)
+    name = shown.name if shown else model or next(iter(models), "")
+    load = history = None
+    with ThreadPoolExecutor(2) as beside:  # the queries take about as long as each other
+        health = beside.submit(store.database.rows, "replica_health", model=name, since=since, until=until)
+        if shown and phase is None:
+            whole = beside.submit(store.expert_load, name, shown.revision, shown.experts, since, until)
+        if shown and (with_later or phase is not None):
+            history = read_variant(store, shown, phase, since, until + 1, max_spans=SCORING_SPANS)
+    if shown and phase is None:
+        load = whole.result()
+    elif history:  # with no latency, since a step's time covers all its phases
+        load = ExpertLoad.of(total(history))
+    notes = left_out(active, name, shown) + [note for replica in health.result() for note in _doubts(replica)]
     if not (shown and load and len(load.layer_ids)):
+        if shown and phase is not None:
+            notes.insert(0, f"{name} has no traffic of phase {phase!r}.")
         return RoutingReport(models=models, note=_joined(notes))
-    return RoutingReport(
+    return hot_report(
+        load,
+        limit,
         models=models,
         model=name,
-        revision=shown["revision"],
-        layers=len(load.layer_ids),
-        experts=shown["experts"],
-        picks=int(load.tokens.sum()),
-        age_s=max(0, round(now_s - shown["last_seen_ms"] / 1000, 3)),
+        revision=shown.revision,
+        age_s=max(0, round(now_s - shown.last_seen_ms / 1000, 3)),
         note=_joined(notes),
-        latency_is_measured=load.latency_is_measured,
-        hot=[_hot_expert(load, cell) for cell in load.hottest(limit)],
-        heatmap=_heatmap(load) if with_heatmap else None,
+        later=score_on_later(history, limit) if history and with_later else None,
+        heatmap=heatmap(load) if with_heatmap else None,
     )
-
-
-def _newest(variants: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Of those still running, the one that started last. So during a rollout, the choice does not flicker."""
-    running = [row for row in variants if row["last_seen_ms"] > variants[0]["last_seen_ms"] - 60_000]
-    return max(running, key=lambda row: int(row["first_seen_ms"]), default=None)
-
-
-def _describe(variant: dict[str, Any]) -> str:
-    revision = f"revision {variant['revision']}" if variant["revision"] else "no revision"
-    return f"{revision} and {variant['experts']} experts per layer"
 
 
 def _doubts(replica: dict[str, Any]) -> Iterator[str]:
@@ -119,25 +83,3 @@ def _doubts(replica: dict[str, Any]) -> Iterator[str]:
 def _joined(notes: list[str]) -> str | None:
     more = [f"And {len(notes) - MAX_NOTES} more; see moe_windows."] if len(notes) > MAX_NOTES else []
     return " ".join(notes[:MAX_NOTES] + more) or None
-
-
-def _hot_expert(load: ExpertLoad, cell: tuple[int, int]) -> HotExpert:
-    return HotExpert(
-        layer=load.layer_ids[cell[0]],
-        expert=cell[1],
-        tokens=load.tokens[cell].item(),
-        share=load.share[cell],
-        ratio=load.ratio[cell],
-        gate_score=load.gate_score[cell],
-        latency_us=load.latency_us[cell],
-    )
-
-
-def _heatmap(load: ExpertLoad) -> Heatmap:
-    return Heatmap(
-        layers=load.layer_ids.tolist(),
-        tokens=load.tokens.tolist(),
-        ratio=load.ratio.round(5).tolist(),
-        gate_score=load.gate_score.round(5).tolist(),
-        latency_us=load.latency_us.round(3).tolist(),
-    )

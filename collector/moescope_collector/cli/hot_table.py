@@ -10,7 +10,7 @@ from rich.text import Text
 COLUMNS = {
     "layer": ("Layer", "{}"),
     "expert": ("Expert", "{}"),
-    "tokens": ("Tokens", "{:,}"),
+    "tokens": ("Tokens", "{:,.15g}"),
     "share": ("Share", "{:.1%}"),
     "ratio": ("x mean", "{:.2f}"),
     "gate_score": ("Gate score", "{:.3f}"),
@@ -18,6 +18,11 @@ COLUMNS = {
 }
 ESTIMATE = "Latency is an estimate: the layer's time per step, shared out by tokens."
 MEASURED = "Latency is measured for each expert, per call."
+LATER = (
+    "The {listed} hottest of the earlier half took {earlier_share:.2%} of its picks, and {later_share:.2%} "
+    "of the later half's ({even_share:.2%} if load were even); {still_listed} stayed among the hottest."
+)
+NO_LATER = "There is no later traffic to score this list on."
 
 
 def hot_table(report: dict[str, Any], period: str) -> RenderableType:
@@ -39,6 +44,7 @@ def hot_table(report: dict[str, Any], period: str) -> RenderableType:
             *("-" if cell[key] is None else form.format(cell[key]) for key, (_, form) in COLUMNS.items())
         )
     notes = [
+        LATER.format_map(report["later"]) if report.get("later") else NO_LATER,
         MEASURED if report["latency_is_measured"] else ESTIMATE,
         others and f"Other models (see --model): {others}",
     ]

@@ -12,6 +12,7 @@ from moescope_collector.cli.options import collector, seconds, time_range
 if TYPE_CHECKING:
     from moescope_collector.analysis.history import History
     from moescope_collector.analysis.spans import Routing
+    from moescope_collector.files import Choice
 
 DEFAULT_LAST = "1h"
 FORMATS = "SGLang's .pt or .json, .npy, .npz, CSV or Parquet"
@@ -57,17 +58,30 @@ def load_routing(
     all-zero layers and windows; the store has none.
     """
     if file is not None:
-        from moescope_collector.files import Choice, read_file
+        from moescope_collector.files import read_file
 
-        last_s = None if last is None else seconds(last, "--last")
-        until_s = None if until is None else time_range(DEFAULT_LAST, until)[1]
-        choice = Choice(model, revision, phase, replica, last_s, until_s)
+        choice = file_choice(model, revision, phase, last, until, replica)
         return read_file(file, experts).routing(choice, max_spans)
     since, end = time_range(last or DEFAULT_LAST, until)
     wanted = {"model": model, "revision": revision, "phase": phase, "replica": replica, "since": since}
     wanted |= {"until": None if until is None else end, "max_spans": max_spans or 0}
     parameters = {name: value for name, value in wanted.items() if value is not None}
     return _from_npz(collector().request("GET", "/api/history", params=parameters).content)
+
+
+def file_choice(
+    model: str | None,
+    revision: str | None,
+    phase: str | None,
+    last: str | None,
+    until: str | None,
+    replica: str | None = None,
+) -> "Choice":
+    from moescope_collector.files import Choice
+
+    last_s = None if last is None else seconds(last, "--last")
+    until_s = None if until is None else time_range(DEFAULT_LAST, until)[1]
+    return Choice(model, revision, phase, replica, last_s, until_s)
 
 
 def _from_npz(content: bytes) -> "Routing":

@@ -1,34 +1,122 @@
-import json
-from dataclasses import dataclass
+"""Tells a file's format by its first bytes, whatever it is called."""
+
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
+from zipfile import BadZipFile, ZipFile
 
-import numpy as np
-
-from moescope_collector.analysis.history import History
-from moescope_collector.analysis.spans import Routing, joined
 from moescope_collector.errors import UserError
-from moescope_collector.files.choice import Choice
+from moescope_collector.files import sglang
+from moescope_collector.files.arrays import UNNAMED, Arrays, from_arrays
+from moescope_collector.files.checks import MAX_BYTES, check_expansion
+from moescope_collector.files.dump import Dump
+from moescope_collector.files.json_file import json_arrays
+from moescope_collector.files.numpy_file import npz_arrays, read_npy
+from moescope_collector.files.torch_file import TorchFile
+from moescope_schema.limits import as_label
+
+if TYPE_CHECKING:
+    from moescope_collector.files.trace import Trace
+
+SPREADSHEET = "it is a spreadsheet. Save it as CSV."
+PACKED = "it is compressed. Unpack it first."
+OTHER_FORMATS = {
+    b"\x80": "it is a pickle, which moescope never runs. Use torch.save's default format, or .npz.",
+    b"\xd0\xcf\x11\xe0": SPREADSHEET,
+    b"\x1f\x8b": PACKED,
+    b"\x28\xb5\x2f\xfd": PACKED,
+    b"\xfd7zXZ": PACKED,
+    b"BZh9": PACKED,
+    b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
+}
+NOT_TEXT = b"\x00\xef\xbb\xbf\xfe\xff \t\r\n"  # byte-order marks, the zeros of UTF-16, and space
 
 
-@dataclass(frozen=True, eq=False)
-class Dump:
-    history: History
-    name: str
+def read_file(path: Path, experts: int | None = None) -> "Dump | Trace":
+    """Checks all of it. `path` may be a folder of SGLang's dumps, one for each rank."""
+    with _explained(path):
+        if path.is_dir():
+            content: Dump | Trace = sglang.from_records(_rank_dumps(path), experts)
+        else:
+            size = path.stat().st_size
+            if not path.is_file():
+                raise UserError("it is not a regular file. Save it to one first.")
+            with path.open("rb") as file:
+                content = _read(file, size, experts)
+        return replace(content, file_name=as_label(path.stem or path.resolve().name))
 
-    def routing(self, choice: Choice, max_spans: int | None) -> Routing:
-        return Routing(joined(self.history, max_spans), choice.model or self.name)
 
-
-def read_file(path: Path, experts: int | None = None) -> Dump:
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        arrays = json.loads(path.read_bytes()) if path.suffix == ".json" else np.load(path)
-        key = next(key for key in ("counts", "logical_count", "request_counts") if key in arrays)
-        counts = np.array(arrays[key], np.float64, ndmin=3)
-        starts = (
-            np.array(arrays["timestamps"], float) if "timestamps" in arrays else np.arange(len(counts)) * 10.0
-        )
-    except (OSError, ValueError, StopIteration) as error:
-        raise UserError(f"Cannot read counts from {path}: {error}") from None
-    if not (np.isfinite(counts).all() and counts.min() >= 0 and counts.any()):
-        raise UserError(f"{path}: counts must be finite, not negative, and not all zero.")
-    return Dump(History(starts, np.arange(counts.shape[1]), counts), path.stem)
+        yield
+    except UserError as error:
+        raise UserError(f"{as_label(path)}: {error}") from None
+    except (BadZipFile, EOFError, zlib.error, lzma.LZMAError, NotImplementedError, UnicodeDecodeError):
+        raise UserError(f"{as_label(path)}: the archive is cut short or damaged.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {as_label(path)}: {error.strerror or error}.") from None
+
+
+def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
+    if size > MAX_BYTES:
+        raise UserError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}. Split it.")
+    head = file.read(4096)
+    file.seek(0)
+    if head.startswith(b"PK") and head[2:4] in (b"\x03\x04", b"\x05\x06"):
+        with _archive(file, size) as archive:
+            if torch_file := _as_torch(archive):
+                return sglang.from_torch(torch_file, experts)
+            if not any(name.endswith(".npy") for name in archive.namelist()):
+                is_sheet = {"[Content_Types].xml", "mimetype"} & set(archive.namelist())
+                raise UserError(
+                    SPREADSHEET if is_sheet else "it is a zip archive with no arrays. Unpack it first."
+                )
+            return from_arrays(npz_arrays(archive), experts)
+    if head.startswith(b"\x93NUMPY"):
+        return from_arrays(Arrays({UNNAMED: lambda: read_npy(file, size, UNNAMED)}), experts)
+    for magic, cause in OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise UserError(cause)
+    if not (text := head.lstrip(NOT_TEXT)) and size == len(head):
+        raise UserError("it is empty.")
+    if text.startswith((b"{", b"[")):
+        return from_arrays(json_arrays(file, size), experts)
+    # Arrow takes a tenth of a second to import, and only tables need it.
+    from moescope_collector.files.columns import from_columns
+    from moescope_collector.files.csv_file import csv_columns
+    from moescope_collector.files.parquet_file import parquet_columns
+
+    return from_columns(
+        parquet_columns(file, size) if head.startswith(b"PAR1") else csv_columns(file), experts
+    )
+
+
+def _archive(file: IO[bytes], size: int) -> ZipFile:
+    archive = ZipFile(file)
+    # zipfile reads no more of a member than the size that it declares.
+    check_expansion(sum(member.file_size for member in archive.infolist()), size)
+    if any(member.flag_bits & 1 for member in archive.infolist()):
+        raise UserError("the archive is encrypted.")
+    return archive
+
+
+def _as_torch(archive: ZipFile) -> TorchFile | None:
+    name = next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
+    return None if name is None else TorchFile(archive, name)
+
+
+def _rank_dumps(folder: Path) -> Iterator[TorchFile]:
+    if not (paths := sorted(folder.glob("*.pt"))):
+        raise UserError("it is a folder, with no .pt dumps in it. Give a file.")
+    for path in paths:
+        with path.open("rb") as file, _archive(file, path.stat().st_size) as archive:
+            if not ((dump := _as_torch(archive)) and sglang.has_records(dump)):
+                raise UserError(
+                    f"{as_label(path.name)} is not one rank's per_pass or per_token dump. Give a file."
+                )
+            yield dump

@@ -4,7 +4,6 @@ Ranges are Unix seconds from `since` up to, but without, `until`, rounded out to
 """
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.spans import DEFAULT_SPANS, Routing, all_gates
+from moescope_collector.analysis.variants import MAX_NAMES, Variant, choose_variant, left_out
+from moescope_collector.cache.gateway import is_gateway
 from moescope_collector.errors import UserError
 from moescope_collector.store.clickhouse import Store
 
@@ -21,47 +22,13 @@ MAX_CELLS = 2**25  # spans x layers x experts: six hours of DeepSeek-V3 at 10 se
 CELLS_PER_QUERY = 2**22  # well inside the limit on a result
 CLOCKS_AHEAD_S = 2 * 86_400  # more than any window that is accepted
 SPANS_S = (10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)  # and then whole hours
-MAX_NAMES = 5
-
-
-@dataclass(frozen=True)
-class Variant:
-    """One revision and shape of a model. Its traffic is never added to that of another."""
-
-    name: str
-    revision: str
-    experts: int
-    layers: int
-    first_seen_ms: int
-    last_seen_ms: int
 
 
 def variants(store: Store, since: int, until: int) -> list[Variant]:
-    """Those with traffic in the range, the most recently active first."""
+    """Those with traffic in the range, the most recently active first, but gateways last: they never rest."""
     since, until = _rounded_out(since, until, 10)
-    return [Variant(**row) for row in store.database.rows("history/variants", since=since, until=until)]
-
-
-def choose_variant(active: list[Variant], model: str | None, revision: str | None) -> Variant | None:
-    """By default the model that was active last, and of its revisions that still run, the latest to start.
-
-    So during a rollout, the choice does not flicker.
-    """
-    name = model or next((each.name for each in active), "")
-    named = [each for each in active if each.name == name and revision in (None, each.revision)]
-    running = [each for each in named if each.last_seen_ms > named[0].last_seen_ms - 60_000]
-    return max(running, key=lambda each: each.first_seen_ms, default=None)
-
-
-def left_out(active: list[Variant], name: str, chosen: Variant | None) -> list[str]:
-    """A note on the model's other variants, if it has any."""
-    others = [
-        (f"revision {each.revision}" if each.revision else "no revision")
-        + f" and {each.experts} experts per layer"
-        for each in active
-        if each.name == name and each is not chosen
-    ]
-    return [f"Traffic under this name with {' or '.join(others[:MAX_NAMES])} is left out."] if others else []
+    rows = store.database.rows("history/variants", since=since, until=until)
+    return sorted((Variant(**row) for row in rows), key=lambda each: is_gateway(each.name))
 
 
 def find_routing(
@@ -75,15 +42,31 @@ def find_routing(
     replica: str | None = None,
     max_spans: int | None = DEFAULT_SPANS,
 ) -> Routing:
-    """`read_history` with the defaults chosen. Raises UserError if there is no such traffic.
-
-    Spans are as short as `max_spans` and MAX_CELLS allow; None asks for the shortest that are stored.
-    """
+    """`read_variant` with the defaults chosen. Raises UserError if there is no such traffic."""
     store.rollups.catch_up()
     until = int(time.time()) + CLOCKS_AHEAD_S if until is None else until
     active = variants(store, since, until)
     if (chosen := choose_variant(active, model, revision)) is None:
         raise UserError(_no_such_model(active, model, revision))
+    history = read_variant(store, chosen, phase, since, until, replica=replica, max_spans=max_spans)
+    if not history.counts.any():
+        which = "".join(f" with {key} {to!r}" for key, to in (("phase", phase), ("replica", replica)) if to)
+        raise UserError(f"{chosen.name} has no usable routing{which} in that range of time.")
+    return Routing(history, chosen.name, chosen.revision, tuple(left_out(active, chosen.name, chosen)))
+
+
+def read_variant(
+    store: Store,
+    chosen: Variant,
+    phase: str | None,
+    since: int,
+    until: int,
+    *,
+    replica: str | None = None,
+    max_spans: int | None,
+) -> History:
+    """Spans are as short as `max_spans` and MAX_CELLS allow; None asks for the shortest that are stored."""
+    since, until = _rounded_out(since, until, 10)
     since, until = max(since, chosen.first_seen_ms // 1000), min(until, chosen.last_seen_ms // 1000 + 1)
     # The rollups of 10 seconds expire with the raw data.
     shortest_s = 10 if replica is not None or since >= store.retention.oldest_s() else 60
@@ -92,13 +75,9 @@ def find_routing(
     if max_spans is not None:
         most = min(max_spans, max(1, MAX_CELLS // (chosen.layers * chosen.experts)))
         span_s = max(shortest_s, choose_span_s(since, until, most))
-    history = read_history(
+    return read_history(
         store, chosen.name, chosen.revision, chosen.experts, phase, since, until, span_s, replica=replica
     )
-    if not history.counts.any():
-        which = "".join(f" with {key} {to!r}" for key, to in (("phase", phase), ("replica", replica)) if to)
-        raise UserError(f"{chosen.name} has no usable routing{which} in that range of time.")
-    return Routing(history, chosen.name, chosen.revision, tuple(left_out(active, chosen.name, chosen)))
 
 
 def choose_span_s(since: int, until: int, max_spans: int) -> int:
@@ -136,7 +115,7 @@ def read_history(
         tables.append(store.database.read(query, **wanted, since=first, until=end))
         cells += len(tables[-1]) * experts
         _check_size(cells, span_s)
-    return _to_history(pa.concat_tables(tables), experts, since, span_s)
+    return to_history(pa.concat_tables(tables), experts, since, span_s)
 
 
 def _pieces(
@@ -154,7 +133,7 @@ def _pieces(
     return [(since, since)]
 
 
-def _to_history(table: pa.Table, experts: int, since: int, span_s: int) -> History:
+def to_history(table: pa.Table, experts: int, since: int, span_s: int) -> History:
     starts, span = np.unique(table["start_s"].to_numpy(), return_inverse=True)
     layer_ids, layer = np.unique(table["layer_idx"].to_numpy(), return_inverse=True)
     _check_size(len(starts) * len(layer_ids) * experts, span_s)

@@ -1,0 +1,150 @@
+"""Opens CSV, as ClickHouse writes it and as spreadsheets save it."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from moescope_collector.errors import UserError
+from moescope_collector.files.table import LABELS, REQUIRED, Table, check_columns, check_rows, find_columns
+
+SEPARATORS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+HEAD_BYTES, HEAD_LINES = 2**16, 100  # in which the header is looked for
+BLOCK_BYTES = 2**22
+LABEL = pa.dictionary(pa.int32(), pa.string())
+
+
+class Header(NamedTuple):
+    separator: str
+    width: int
+    found: dict[str, int]
+    line: int  # from 1
+    end: int  # in bytes
+
+
+def csv_columns(file: IO[bytes]) -> Table:
+    """Every column comes as text, since only its neighbours can tell what 1.234 means."""
+    data = _as_utf8(file.read())
+    header = _find_header(data)
+    check_columns(header.found)
+    if not re.compile(rb"\S").search(data, header.end):
+        raise UserError("it has a header, but no rows.")
+    body = memoryview(data)[header.end :]
+    try:
+        table = _parse(body, header, header.width)
+    except pa.ArrowInvalid:
+        table = _parse(_evened(data, header), header, max(header.found.values()) + 1)
+    check_rows(len(table))
+    columns = {name: table[name].combine_chunks() for name in header.found}
+    rows = None
+    if pc.any(_is_blank(columns["token_count"])).as_py():
+        rows = np.flatnonzero(~np.asarray(reduce(pc.and_, map(_is_blank, columns.values()))))
+        columns = {name: column.take(rows) for name, column in columns.items()}
+
+    def row_name(row: int) -> str:
+        line, _ = next(islice(_records(data, header), row if rows is None else int(rows[row]), None))
+        return f"line {line}"
+
+    return Table(columns, row_name, header.separator == ",")
+
+
+def _as_utf8(data: bytes) -> bytes:
+    if data.isascii() and b"\0" not in data[:HEAD_BYTES]:
+        return data
+    from charset_normalizer import from_bytes
+
+    # A table of numbers is no language, so each encoding that fits at all is accepted, and the first wins.
+    fitting = from_bytes(data, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    texts = (match for encoding in ENCODINGS for match in fitting if encoding in match.could_be_from_charset)
+    for text in (str(match) for match in texts):
+        if "\0" not in text[:HEAD_BYTES] and re.search("(?i)layer|expert|count", text[:HEAD_BYTES]):
+            return text.encode().removeprefix(codecs.BOM_UTF8)
+    return b""
+
+
+def _find_header(data: bytes) -> Header:
+    """The first line that names the most of the columns that we need. A title may stand above it."""
+    best, end = None, 0
+    for number, line in enumerate(data[:HEAD_BYTES].splitlines(keepends=True)[:HEAD_LINES], start=1):
+        end += len(line)
+        for separator in SEPARATORS:
+            headings = next(csv.reader([line.decode(errors="replace")], delimiter=separator), [])
+            header = Header(separator, len(headings), find_columns(headings), number, end)
+            if _needed(header) == len(REQUIRED):
+                return header
+            if _needed(header) > (_needed(best) if best else 0):
+                best = header
+    if best is None:
+        raise UserError(
+            "it is not a .pt, .json, .npy, .npz or Parquet file, nor CSV with a header that names "
+            f"{', '.join(REQUIRED)}. `moescope sql --format CSVWithNames` writes one."
+        )
+    return best
+
+
+def _needed(header: Header) -> int:
+    return sum(name in header.found for name in REQUIRED)
+
+
+def _parse(body: Any, header: Header, width: int) -> pa.Table:
+    names = {position: name for name, position in header.found.items()}
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(
+            column_names=[names.get(position, str(position)) for position in range(width)],
+            block_size=BLOCK_BYTES,
+        ),
+        pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            include_columns=list(header.found),
+            column_types={name: LABEL if name in LABELS else pa.large_string() for name in header.found},
+        ),
+    )
+
+
+def _evened(data: bytes, header: Header) -> bytes:
+    """Arrow takes only rows as wide as the header. Here, those that differ by empty cells are made so."""
+    width, evened = max(header.found.values()) + 1, io.StringIO()
+    writer = csv.writer(evened, delimiter=header.separator, quoting=csv.QUOTE_ALL)
+    for line, cells in _records(data, header):
+        if "".join(cells[header.width :]).strip() or (len(cells) < width and "".join(cells).strip()):
+            cause = (
+                "Is it cut short?"
+                if len(cells) < width
+                else "Is there a separator in a value without quotes?"
+            )
+            raise UserError(
+                f"line {line} has {len(cells)} values, but the header has {header.width}. {cause}"
+            )
+        writer.writerow((cells + [""] * width)[:width])
+    return evened.getvalue().encode()
+
+
+def _records(data: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row that Arrow sees, with the line that it starts on. This is slow, and only for rows in doubt."""
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="")
+    reader = csv.reader(islice(text, header.line, None), delimiter=header.separator)
+    line = header.line + 1
+    try:
+        for cells in reader:
+            if cells:
+                yield line, cells
+            line = header.line + reader.line_num + 1
+    except csv.Error:
+        raise UserError(f"line {line} has a value that does not end. Is a quote missing?") from None
+
+
+def _is_blank(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return _is_blank(column.dictionary).take(column.indices)
+    return pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))

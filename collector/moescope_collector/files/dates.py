@@ -1,0 +1,90 @@
+"""Times as people spell them. One without a zone is UTC, as `moescope sql` writes it."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from moescope_collector.errors import UserError
+from moescope_collector.files.checks import Place, check_numbers, quoted, unix_seconds
+from moescope_collector.files.numbers import Numbers, distinct_text, is_text
+from moescope_schema.imports import LAST_SECOND
+
+YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(?:\d{4}|\d{2})(?![\d:])")
+NO_DATE = datetime(4, 1, 1)  # what dateutil fills gaps from
+SPREADSHEET_DAYS = (36_526, 73_050)  # the years 2000 to 2099, as days since 1899-12-30
+SPREADSHEET_1970 = 25_569
+EXAMPLE = "2027-01-31 14:00:00"
+
+
+def read_times(column: pa.Array, place: Place) -> Numbers:
+    """Unix seconds."""
+    if is_text(column):
+        seconds = _from_text(column, place)
+    elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        seconds = _from_dates(column)
+    elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        seconds = unix_seconds(column.to_numpy(zero_copy_only=False), place)
+    else:
+        raise UserError(f"timestamp must hold dates or Unix times, not {quoted(column.type)}.")
+    check_numbers(seconds, lambda row: f"{place(row)}, in Unix seconds,", high=LAST_SECOND)
+    return seconds
+
+
+def _from_dates(column: pa.Array) -> Numbers:
+    milliseconds = column.cast(pa.timestamp("ms", getattr(column.type, "tz", None)), safe=False)
+    return np.asarray(milliseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1000)
+
+
+def _from_text(column: pa.Array, place: Place) -> Numbers:
+    text, codes = distinct_text("timestamp", column)
+    if codes.max() < len(text) - 1:
+        text = text[:-1]  # it stands for nulls
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return _from_dates(text.cast(pa.timestamp("ns", zone)))[codes]
+    values: list[str] = text.to_pylist()
+
+    def refusal(index: int, cause: str) -> UserError:
+        row = int((codes == index).argmax())
+        return UserError(f"{place(row)} is {quoted(values[index])}, {cause}. Write times as {EXAMPLE}.")
+
+    if pc.all(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$")).as_py():
+        for index, value in enumerate(values):
+            if re.fullmatch(r"\d([.,]\d{1,8})?[eE].*", value):
+                raise refusal(index, "which has been rounded")
+        numbers = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()[codes]
+        if SPREADSHEET_DAYS[0] <= numbers.min() <= numbers.max() < SPREADSHEET_DAYS[1]:
+            return np.asarray((numbers - SPREADSHEET_1970) * 86_400)
+        return unix_seconds(numbers, place)
+    dates = {index: match for index, value in enumerate(values) if (match := YEAR_LAST.search(value))}
+    is_day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates.values())
+    is_month_first = any(int(date[3]) > 12 for date in dates.values())
+    for index, date in dates.items():
+        if is_day_first == is_month_first and int(date[1]) != int(date[3]):
+            raise refusal(index, "and the file does not show whether the day or the month comes first")
+    seconds = [_parsed(value, is_day_first and index in dates) for index, value in enumerate(values)]
+    if None in seconds:
+        raise refusal(seconds.index(None), "which is not a whole date, in UTC or with an offset")
+    return np.array(seconds, np.float64)[codes]
+
+
+def _parsed(text: str, is_day_first: bool) -> float | None:
+    from dateutil import parser
+
+    def offset(zone: str | None, offset_s: int | None) -> int:
+        """Without this, dateutil would take a zone's name by the clock of this machine, or ignore it."""
+        if zone and offset_s is None:
+            raise ValueError(zone)
+        return offset_s or 0
+
+    # dateutil reads GMT+2 as POSIX does, which is two hours behind.
+    text = re.sub(r"(?:GMT|UTC)(?=[+-]\d)", "", text[:100])
+    try:
+        moment: datetime = parser.parse(text, default=NO_DATE, dayfirst=is_day_first, tzinfos=offset)
+        return None if moment.year == NO_DATE.year else moment.timestamp()
+    except (ValueError, OverflowError, ArithmeticError):
+        return None
