@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 State = Literal["pending", "firing", "resolved"]
@@ -29,3 +30,8 @@ class Alert:
 
 def fingerprint(labels: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def matches(label: str, patterns: list[str]) -> bool:
+    """A pattern is the label itself, or a shell's."""
+    return any(label == pattern or fnmatchcase(label, pattern) for pattern in patterns)

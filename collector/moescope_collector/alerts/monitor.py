@@ -5,6 +5,7 @@ A step is a span of 10 seconds, or several where windows are longer. It is judge
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from moescope_collector.alerts.alert import Alert
@@ -13,7 +14,7 @@ from moescope_collector.alerts.memory import Memory, Routed
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
 from moescope_collector.analysis.rules import imbalance, routing, senders, slow_rank, telemetry
-from moescope_collector.analysis.rules.imbalance import GpuLoad
+from moescope_collector.analysis.rules.imbalance import BalanceWatch, GpuLoad
 from moescope_collector.analysis.rules.senders import SPAN_S, Report
 
 NO_DATA_S = 300  # or three steps: then a finding is too old to stand
@@ -72,7 +73,8 @@ class Monitor:
     def _forget(self, now_s: float) -> None:
         memory, replicas = self.memory, telemetry.by_replica(self.memory.roster)
         for name in self.departed:
-            if all(now_s - max(each.heard_s, each.last.end_s) > KEEP_SENDERS_S for each in replicas[name]):
+            last_s = max(self._listening_s, *(max(each.heard_s, each.last.end_s) for each in replicas[name]))
+            if now_s - last_s > KEEP_SENDERS_S:
                 memory.roster = {key: each for key, each in memory.roster.items() if key[0] != name}
                 memory.balances.pop(name, None)
         newest_s = max((each.judged_s for each in memory.routed.values()), default=0)
@@ -101,6 +103,9 @@ class Monitor:
         known = [(each, memory.roster.get((each.replica, each.rank))) for each in reports]
         live = [(each, by) for each, by in known if by and (by.will_report or start_s >= memory.started_s)]
         heard_s = max((each.end_s + by.lag_s for each, by in live), default=0)
+        if not self._is_recent(memory.traffic_s, heard_s):  # its alerts have ended
+            memory.suspects = {}
+            memory.balances = {k: (BalanceWatch(w.baseline), end) for k, (w, end) in memory.balances.items()}
         memory.traffic_s = max(memory.traffic_s, heard_s)
         memory.steps_for_gpus = [*memory.steps_for_gpus, (start_s, memory.cursor_s)][-MAX_STEPS_BEHIND:]
         with self._guard(slow_rank.RULE):
@@ -112,7 +117,10 @@ class Monitor:
         key = phase, span.counts.shape[1]
         with self._guard("RoutingDrift"):
             earlier = self.memory.routed.get(key)
-            verdict = routing.judge(earlier.watch if earlier else None, span, self.thresholds)
+            watch = earlier.watch if earlier else None
+            if earlier and not self._is_recent(earlier.judged_s, span.start_s):  # its alerts have ended
+                watch = replace(earlier.watch, episodes=(), slow_episodes=(), successor=None)
+            verdict = routing.judge(watch, span, self.thresholds)
             watch = verdict.watch
             if not (watch.normals and watch.normals.is_pinned) and (history := self._pinned(phase)):
                 watch = routing.pinned(watch, history)

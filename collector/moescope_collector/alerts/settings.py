@@ -4,8 +4,7 @@ import re
 from dataclasses import fields
 from datetime import UTC, datetime
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -18,9 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from moescope_collector.alerts.alert import Severity
+from moescope_collector.alerts.alert import Severity, matches
 from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
 from moescope_collector.analysis.rules.thresholds import Thresholds
+from moescope_collector.notify.settings import Interval, Matchers, RepeatInterval
 from moescope_schema.addresses import checked_url
 
 SEVERITIES: dict[str, Severity] = {
@@ -91,8 +91,8 @@ class SqlRule(Section, frozen=True):
     sql: Text
     above: Number | None = None
     below: Number | None = None
-    for_s: Annotated[Number, Field(ge=0)] = 0
-    every_s: Annotated[Number, Field(ge=1)] = 30
+    pending_for: Interval = 0
+    every: RepeatInterval = 30
     severity: Severity = "warning"
     summary: str = ""
     runbook_url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")] | None = None
@@ -125,17 +125,12 @@ class Period(Section, frozen=True):
 
 
 class Silence(Period, frozen=True):
-    match: Annotated[dict[str, str | int], Field(min_length=1)]
+    match: Annotated[Matchers, Field(min_length=1)]
     comment: str = ""
 
     def mutes(self, labels: dict[str, str], now_s: float) -> bool:
         is_on = (self.since.timestamp() if self.since else 0) <= now_s < self.until.timestamp()
-        return is_on and all(_matches(labels.get(key, ""), pattern) for key, pattern in self.match.items())
-
-
-def _matches(value: str, pattern: str | int) -> bool:
-    """Only `*` is special."""
-    return fnmatchcase(value, re.sub(r"[?\[]", r"[\g<0>]", str(pattern)))
+        return is_on and all(matches(labels.get(key, ""), each) for key, each in self.match.items())
 
 
 class PinnedBaseline(Period, frozen=True):
@@ -173,21 +168,27 @@ class AlertSettings(Section, frozen=True):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        """A silence that can match nothing is a mistake, and would be found out at night."""
         rules, models = [rule.name for rule in self.sql_rules], [each.model for each in self.baselines]
         for key, names in (("sql_rules", rules), ("baselines", models)):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"{key} has {twice[0]!r} twice")
-        rules += SEVERITIES
-        columns = {word for rule in self.sql_rules for word in LABEL_NAME.findall(rule.sql)}
         for number, silence in enumerate(self.silences):
-            place = f"in silences.{number}.match"
-            for key in silence.match.keys() - columns:
-                _check_known(key, list(LABELS), f"a label, {place}")
-            pattern = silence.match.get("alertname", "*")
-            if not any(_matches(name, pattern) for name in rules):
-                _check_known(str(pattern), rules, f"a rule, {place}")
+            self.check_matchers(silence.match, f"in silences.{number}.match")
         return self
+
+    def check_matchers(self, match: dict[str, list[str]], place: str) -> None:
+        """Raises ValueError for one that can match nothing, which would else be found out at night."""
+        rules = [*SEVERITIES, *(rule.name for rule in self.sql_rules)]
+        columns = {word for rule in self.sql_rules for word in LABEL_NAME.findall(rule.sql)}
+        for key in match.keys() - columns:
+            _check_known(key, list(LABELS), f"a label, {place}")
+        for key, known, what in (
+            ("alertname", rules, "rule"),
+            ("severity", list(get_args(Severity)), "severity"),
+        ):
+            for pattern in match.get(key, []):
+                if not any(matches(name, [pattern]) for name in known):
+                    _check_known(pattern, known, f"a {what}, {place}")
 
     @property
     def routing_thresholds(self) -> Thresholds:
@@ -206,14 +207,8 @@ class AlertSettings(Section, frozen=True):
         """None for a rule that is switched off, or is no longer in the file."""
         if rule not in SEVERITIES:
             return next((each.severity for each in self.sql_rules if each.name == rule), None)
-        chosen = self.rules.get(rule)
-        return (
-            SEVERITIES[rule]
-            if chosen is None
-            else (chosen.severity or SEVERITIES[rule])
-            if chosen.enabled
-            else None
-        )
+        chosen = self.rules.get(rule, RuleSettings())
+        return (chosen.severity or SEVERITIES[rule]) if chosen.enabled else None
 
     def baseline(self, model: str) -> PinnedBaseline | None:
         return next((each for each in self.baselines if each.model == model), None)

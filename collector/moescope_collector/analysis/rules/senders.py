@@ -50,6 +50,7 @@ class Sender(NamedTuple):
     will_report: bool  # unless something goes wrong
     audit_failure: str
     audits_to_pass: int
+    is_shared: bool = False  # its windows overlap: several processes go by its name, as unnamed replicas do
 
     @property
     def lag_s(self) -> float:
@@ -57,6 +58,14 @@ class Sender(NamedTuple):
 
     def is_late(self, now_s: float) -> bool:
         return now_s - self.heard_s > self.window_s + LATE_S
+
+    def complete_until_s(self, now_s: float) -> float:
+        return now_s - self.lag_s - DELIVERY_S if self.is_shared else self.last.end_s + self.window_s
+
+    def complete_at_s(self, end_s: float) -> float:
+        if self.is_shared:
+            return end_s + self.lag_s + DELIVERY_S
+        return self.heard_s + (math.ceil((end_s - self.last.end_s) / self.window_s) - 1) * self.window_s
 
 
 Roster = dict[tuple[str, int], Sender]  # by replica and rank
@@ -84,7 +93,7 @@ def _after(known: Sender | None, report: Report, heard_s: float) -> Sender:
     if not failure and (to_pass := max(0, known.audits_to_pass - has_traffic)):
         failure = known.audit_failure
     has_changed = report.state != known.last.state or known.is_late(heard_s) or has_traffic > known.has_served
-    was_whole = known.last.state == "recording"  # a last window is cut short
+    was_whole = known.last.state == "recording" and known.last.window_s > 0  # a last window is cut short
     return Sender(
         report,
         min(report.window_s, known.last.window_s) if was_whole else report.window_s,
@@ -96,6 +105,7 @@ def _after(known: Sender | None, report: Report, heard_s: float) -> Sender:
         will_report,
         failure,
         to_pass,
+        is_shared=report.end_s - report.window_s < known.last.end_s - report.window_s / 10,
     )
 
 
@@ -125,13 +135,10 @@ def awaited(roster: Roster, listening_s: float, now_s: float) -> list[Sender]:
 
 def complete_until_s(senders: list[Sender], now_s: float) -> float:
     """No window that is still to come will end before this, by the senders' clocks."""
-    return min((sender.last.end_s + sender.window_s for sender in senders), default=now_s - UNANNOUNCED_S)
+    return min((sender.complete_until_s(now_s) for sender in senders), default=now_s - UNANNOUNCED_S)
 
 
 def complete_at_s(senders: list[Sender], end_s: float) -> float:
     """When the last window that ends before `end_s` should be in, by our clock."""
-    arrivals = (
-        sender.heard_s + (math.ceil((end_s - sender.last.end_s) / sender.window_s) - 1) * sender.window_s
-        for sender in senders
-    )
-    return max(arrivals) + DELIVERY_S if senders else end_s + UNANNOUNCED_S
+    arrivals = (sender.complete_at_s(end_s) + DELIVERY_S for sender in senders)
+    return max(arrivals, default=end_s + UNANNOUNCED_S)
