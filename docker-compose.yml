@@ -88,6 +88,11 @@ services:
       MOESCOPE_INGEST_TOKEN_FILE: /run/secrets/ingest-token
       MOESCOPE_REDIS_URL_FILE: /run/secrets/redis-url
       MOESCOPE_TOKEN_FILE: /run/secrets/token
+      # Passed on if they are set.
+      MOESCOPE_WEBHOOK_URL:
+      MOESCOPE_WEBHOOK_URL_FILE:
+      MOESCOPE_WEBHOOK_SECRET:
+      MOESCOPE_WEBHOOK_SECRET_FILE:
     ports:
       - 127.0.0.1:${COLLECTOR_PORT:-4318}:4318
       - 127.0.0.1:${COLLECTOR_GRPC_PORT:-4317}:4317

@@ -63,7 +63,9 @@ class Stack:
 
     def environment(self, service):
         variables = self.services[service].get("environment", {})
-        return {"PATH": PATH} | {name: self.localised(service, value) for name, value in variables.items()}
+        return {"PATH": PATH} | {
+            name: self.localised(service, value) for name, value in variables.items() if value
+        }
 
     def make_secrets(self):
         """Returns what it logs."""

@@ -77,8 +77,8 @@ def test_no_secret_is_logged_or_in_what_docker_inspect_shows(tmp_path):
     log = stack.make_secrets()
     assert "Made " in log
     assert not SECRET.search(log + json.dumps(stack.services))
-    for service in stack.services.values():
-        for name in service.get("environment", {}):
+    for service in stack.services:
+        for name in stack.environment(service):
             assert name.endswith("_FILE") or not re.search("PASSWORD|TOKEN|SECRET", name)
 
 
@@ -186,6 +186,8 @@ def test_the_documented_override_and_variables_work(tmp_path):
     assert {("127.0.0.1", 4318, 4318), ("10.0.0.5", 4318, 4318)} <= published(services["collector"])
     assert published(services["grafana"]) == {("127.0.0.1", 3001, 3000)}
     assert str(tmp_path) in [each["source"] for each in services["collector"]["volumes"]]
+    webhook = {"MOESCOPE_WEBHOOK_URL_FILE": "/etc/moescope/webhook-url"}
+    assert compose_config(**webhook)["services"]["collector"]["environment"].items() >= webhook.items()
     for variable in re.findall(r"\$\{(\w+)", (ROOT / "docker-compose.yml").read_text()):
         assert f"`{variable}`" in DOCS
 
