@@ -35,18 +35,23 @@ def views() -> list[str]:
     for statement in (each for script in _in("views") for each in split(script.read_text("utf-8"))):
         name, select = re.split(r"VIEW (\w+) AS\n", statement)[1:]
         # A view that called another with parameters would work only from inside our database.
-        selects[name] = re.sub(r"/\* (\w+) \*/", lambda included: selects[included[1]], select)
+        selects[name] = re.sub(r"/\* (\w+) \*/", lambda included: selects[included[1]], _with_queries(select))
     return [f"CREATE OR REPLACE VIEW {name} AS\n{select}" for name, select in selects.items()]
 
 
 @cache
 def query(name: str) -> str:
     """The file `queries/<name>.sql`. Values reach it only as bound `{name:Type}` parameters."""
-    return files(__package__).joinpath(f"queries/{name}.sql").read_text("utf-8").strip()
+    return _with_queries(files(__package__).joinpath(f"queries/{name}.sql").read_text("utf-8").strip())
 
 
 def split(script: str) -> list[str]:
     return script.strip().removesuffix(";").split(";\n")
+
+
+def _with_queries(text: str) -> str:
+    """`/* folder/name */` includes that file of `queries/`, so that shared logic is written once."""
+    return re.sub(r"/\* (\w+/[\w/]+) \*/", lambda included: query(included[1]), text)
 
 
 def _in(folder: str) -> list[Traversable]:
