@@ -18,7 +18,9 @@ from moescope_cache.scripts import Command, Result, Steps
 
 SLOW_FAILURES = 2  # in a row, before calls stop waiting
 PAUSE_S = 0.5
-MAX_ASYNC_CONNECTIONS = 16
+MAX_ASYNC_CONNECTIONS = 32
+QUEUE_TIMEOUTS = 5  # how long a call may wait for one of those
+LATE_S = 0.003  # more than an idle event loop's timers are
 
 
 class UnavailableError(Exception):
@@ -57,7 +59,9 @@ class Breaker:
         if is_timeout:
             self._problem = f"Redis did not answer in {self._timeout_s * 1000:g} ms."
         elif isinstance(error, redis.ResponseError | redis.AuthenticationError):
-            self._problem = f"Redis refused: {error}"
+            self._problem = (
+                f"Redis refused: {str(error).partition(', with args')[0]}"  # secrets may follow
+            )
         else:
             self._problem = f"Redis cannot be reached: {error}"
         return UnavailableError(self._problem)
@@ -152,18 +156,29 @@ class AsyncLink:
     async def _call(self, command: Command) -> Any:
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._loop, self._idle, self._turns = loop, [], asyncio.Semaphore(MAX_ASYNC_CONNECTIONS)
+        asked = time.monotonic()
         async with self._turns:  # or a burst would spend its time on opening a connection for each call
             started = self._breaker.admit()
+            if started - asked > QUEUE_TIMEOUTS * self._timeout_s:
+                raise UnavailableError("Too many calls are waiting for Redis.")
             try:
-                async with asyncio.timeout(self._timeout_s):
+                async with asyncio.timeout(None) as limit:
+                    timer = loop.call_later(self._timeout_s, self._expire, limit, started)
                     try:
                         reply = await self._exchange(self._idle.pop(), command)
                     except (IndexError, redis.ConnectionError):
                         reply = await self._exchange(self._new_connection(), command)
+                    finally:
+                        timer.cancel()
             except (RedisError, OSError, UnicodeError) as error:
                 raise self._breaker.failed(error, started) from None
         self._breaker.succeeded()
         return reply
+
+    def _expire(self, limit: asyncio.Timeout, started: float) -> None:
+        """If this is late, the loop was held up, and the reply may only be waiting to be read."""
+        is_late = time.monotonic() - started > self._timeout_s + LATE_S
+        limit.reschedule(asyncio.get_running_loop().time() + self._timeout_s * is_late)
 
     async def _exchange(self, connection: Any, command: Command) -> Any:
         await connection.send_command(*command)

@@ -1,11 +1,13 @@
+import asyncio
 import json
 import os
 import signal
+import time
 import zlib
 
 import pytest
 
-from moescope_cache import BadInputError, Lookup, RoutingCache, link
+from moescope_cache import AsyncRoutingCache, BadInputError, Lookup, RoutingCache, link
 from moescope_cache.journal import Journal
 from moescope_cache.link import UnavailableError
 from support import wait_until
@@ -49,6 +51,15 @@ def test_a_frozen_redis_is_soon_left_alone_and_its_late_replies_go_to_nobody(con
         os.kill(redis.pid, signal.SIGCONT)
     assert redis.cli.info("stats")["total_connections_received"] - connections < 10
     wait_until(lambda: cache.lookup(text="another") == Lookup(False))
+
+
+def test_a_blocked_event_loop_is_not_taken_for_a_slow_redis(redis):
+    async def main():
+        async with AsyncRoutingCache(redis.url, timeout_s=0.5) as cache:
+            asyncio.get_running_loop().call_soon(time.sleep, 0.6)
+            return await cache.lookup(text="a")
+
+    assert asyncio.run(main()) == Lookup(False)
 
 
 def test_a_full_redis_refuses_a_write_whole_and_still_answers(cache, redis):
