@@ -6,12 +6,11 @@ import time
 import zlib
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_cache.journal import EVENT_FIELDS, EVENTS_KEY
 from moescope_cache.link import Link, UnavailableError
-from moescope_collector.cache.gateway import SPAN_S, is_gateway, store_windows
+from moescope_collector.cache.gateway import SPAN_S, is_gateway, store_spans
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain
 from moescope_collector.store.writer import NotStoredError
@@ -45,13 +44,12 @@ def store_batches(store: Store, batches: list[bytes]) -> None:
     if not any(tables):
         return
     rows = pa.concat_tables(tables)
-    spans = pa.table(
-        [rows["gateway"], pc.divide(rows["timestamp"].cast("int64"), SPAN_S * 1000)], ["of", "span"]
-    )
+    starts_s = rows["timestamp"].cast("int64").to_numpy() // (SPAN_S * 1000) * SPAN_S
+    spans = pa.table({"gateway": rows["gateway"], "start": starts_s}).group_by("gateway")
     try:
         store.database.insert(EVENTS_TABLE, rows)
-        for touched in spans.group_by("of").aggregate([("span", "distinct")]).to_pylist():
-            store_windows(store, touched["of"], touched["span_distinct"])
+        for touched in spans.aggregate([("start", "distinct")]).to_pylist():
+            store_spans(store, touched["gateway"], touched["start_distinct"])
     except (ClickHouseError, NotStoredError, OSError) as error:
         raise UnavailableError(f"ClickHouse did not store the gateway's events: {explain(error)}") from None
 
@@ -67,6 +65,9 @@ def _rows(encoded: bytes, oldest_s: int) -> pa.Table:
         else pa.array(values, "float64")
         for name, values in zip(EVENT_FIELDS, zip(*batch["events"], strict=True), strict=True)
     }
+    confidences = columns["confidence"].drop_null().to_numpy()
+    if not ((confidences >= 0) & (confidences <= 1)).all():
+        raise ValueError("not a confidence")
     times_s = columns.pop("time_s").to_numpy()
     columns |= {
         "timestamp": pa.array((times_s * 1000).astype("int64"), pa.timestamp("ms", "UTC")),

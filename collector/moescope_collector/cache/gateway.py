@@ -5,6 +5,7 @@ Stored as ordinary windows, its routing reaches the rollups, the rules and `comp
 
 import hashlib
 import logging
+import math
 import threading
 from itertools import groupby
 from typing import Any
@@ -39,15 +40,15 @@ def expert_names(database: Database, model: str) -> list[str]:
     return names if len(names) < MAX_EXPERTS - 1 else [*names, OTHERS]
 
 
-def store_windows(store: Store, gateway: str, spans: list[int]) -> None:
-    """Builds these spans' windows again from all their events. A span is Unix seconds over SPAN_S."""
-    for some in chunks(sorted(spans), SPANS_PER_QUERY):
-        if not (rows := store.database.rows("gateway/spans", gateway=gateway, spans=some, span_s=SPAN_S)):
+def store_spans(store: Store, gateway: str, starts_s: list[int]) -> None:
+    """Builds the rollups and windows of these spans again, from all their events."""
+    for some in chunks(sorted(starts_s), SPANS_PER_QUERY):
+        store.database.run("gateway/roll_up", gateway=gateway, starts=some)
+        if not (rows := store.database.rows("gateway/spans", gateway=gateway, starts=some)):
             continue
         names = _numbered(store.database, gateway, {row["model"] for row in rows})
-        windows = [
-            _window(gateway, span, [*own], names) for span, own in groupby(rows, lambda row: row["span"])
-        ]
+        spans = groupby(rows, lambda row: row["start_s"])
+        windows = [_window(gateway, start_s, list(own), names) for start_s, own in spans]
         try:
             store.series.admit(windows[0].source, windows[0].experts, windows[0].buckets)
         except ValueError as error:
@@ -68,21 +69,20 @@ def _numbered(database: Database, gateway: str, models: set[str]) -> list[str]:
     return names
 
 
-def _window(gateway: str, span: int, rows: list[dict[str, Any]], names: list[str]) -> Window:
+def _window(gateway: str, start_s: int, rows: list[dict[str, Any]], names: list[str]) -> Window:
     expert_of = {name: expert for expert, name in enumerate(names)}
     experts = [expert_of.get(row["model"], len(names) - 1) for row in rows]
-    counts, confidences = (
-        np.bincount(experts, [row[column] for row in rows], len(names) + -len(names) % EXPERTS_STEP)[
-            None, None
-        ]
-        for column in ("requests", "confidence_sum")
+    width = math.ceil(len(names) / EXPERTS_STEP) * EXPERTS_STEP
+    counts, confidences = (  # [1, 1, experts]: one bucket and one layer
+        np.bincount(experts, [row[column] for row in rows], width).reshape(1, 1, width)
+        for column in ("requests", "confidences")
     )
     stream = int.from_bytes(hashlib.sha256(gateway.encode()).digest()[:7])
     return Window(
         source=Source(gateway, gpu_id=0, stream=stream),
-        sequence=span,
-        start_ns=span * SPAN_S * 10**9,
-        end_ns=(span + 1) * SPAN_S * 10**9 - 10**6,  # a window belongs to the span that it ends in
+        sequence=start_s,
+        start_ns=start_s * 10**9,
+        end_ns=(start_s + SPAN_S) * 10**9 - 10**6,  # a window belongs to the span that it ends in
         top_k=1,
         buckets=(Bucket(),),
         layer_ids=np.zeros(1, np.uint16),

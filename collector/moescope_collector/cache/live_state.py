@@ -7,9 +7,10 @@ from typing import Any
 
 from moescope_cache.link import Link
 from moescope_cache.operations import STATE_PREFIX
+from moescope_collector.analysis.variants import Variant, choose_variant
 from moescope_collector.cache.gateway import expert_names
 from moescope_collector.store.clickhouse import Store
-from moescope_collector.store.history import Variant, choose_variant, variants
+from moescope_collector.store.history import variants
 from moescope_schema.balance import balance
 
 MODELS_KEY = "routing_states"

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from clickhouse_connect.driver.exceptions import ClickHouseError
-
 from moescope_cache import AsyncRoutingCache, BadInputError
 from moescope_cache.address import private_socket, socket_url
 from moescope_cache.client import PATIENT_TIMEOUT_S
@@ -92,7 +90,7 @@ def _repeating(name: str, every_s: float, work: Callable[[], object]) -> Iterato
                 if work():
                     rest_s = CATCH_UP_REST_S
                 is_failing = False
-            except (UnavailableError, ClickHouseError, OSError) as error:
+            except Exception as error:  # whatever it is, the work must go on
                 monitoring.FAILURES.labels(name).inc()
                 if not is_failing and not stopping.is_set():
                     logger.error(

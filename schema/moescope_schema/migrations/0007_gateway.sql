@@ -31,3 +31,24 @@ CREATE TABLE IF NOT EXISTS gateway_models
 ENGINE = MergeTree
 ORDER BY (gateway, model)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Sums over 10 seconds, computed again from the events. Those only accumulate, so the largest count is the latest.
+CREATE TABLE IF NOT EXISTS gateway_rollups
+(
+    gateway LowCardinality(String),
+    start DateTime('UTC') CODEC(Delta, ZSTD),
+    outcome LowCardinality(String),
+    model LowCardinality(String),
+    events UInt64,
+    confidence_sum Float64,
+    confidence_tenths Array(UInt64) COMMENT 'requests with a confidence from 0 to 0.1, and so on',
+    timed_events UInt64,
+    duration_sum_ms Float64
+)
+ENGINE = ReplacingMergeTree(events)
+PARTITION BY toYYYYMM(start)
+ORDER BY (gateway, start, outcome, model)
+TTL start + INTERVAL 397 DAY
+SETTINGS
+    ttl_only_drop_parts = 1, materialize_ttl_recalculate_only = 1,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;

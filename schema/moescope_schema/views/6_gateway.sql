@@ -10,3 +10,10 @@ CREATE OR REPLACE VIEW moe_gateway_experts AS
 SELECT gateway, row_number() OVER (PARTITION BY gateway ORDER BY min(appeared), model) - 1 AS expert_idx, model
 FROM gateway_models
 GROUP BY gateway, model;
+
+CREATE OR REPLACE VIEW moe_gateway_history AS
+SELECT
+    gateway, start, outcome,
+    toBool(outcome IN ('exact', 'similar')) AS is_hit,
+    model, events, confidence_sum, confidence_tenths, timed_events, duration_sum_ms
+FROM gateway_rollups FINAL;

@@ -1,0 +1,7 @@
+WITH /* panels/gateway/spans */
+SELECT time, toString(model) AS series, sum(confidence_sum) / sum(events) AS value
+FROM spans
+WHERE model != ''
+GROUP BY time, series
+ORDER BY time, series
+LIMIT 30 BY time

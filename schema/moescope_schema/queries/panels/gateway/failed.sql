@@ -1,0 +1,5 @@
+WITH /* panels/gateway/spans */
+SELECT sumIf(events, outcome = 'failed') / sum(events) AS value
+FROM spans
+WHERE outcome != 'decision'
+HAVING sum(events) > 0

@@ -1,0 +1,5 @@
+WITH /* panels/gateway/spans */
+SELECT sumIf(events, is_hit) / sum(events) AS value
+FROM spans
+WHERE outcome != 'decision'
+HAVING sum(events) > 0

@@ -1,0 +1,4 @@
+WITH /* panels/gateway/spans */
+SELECT toFloat64(sumIf(events, model != '')) AS value
+FROM spans
+HAVING count() > 0
