@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_schema.window import Bucket, Source
-from support import make_window
+from support import make_window, moescope
 
 
 @pytest.fixture
@@ -93,3 +93,32 @@ def test_the_command_prints_a_table_or_json_and_keeps_names_as_text(collector):
     cells = json.loads(collector.run("hot", "--json", "--model", name, "--last", "5M").stdout)["hot"]
     assert [(cell["layer"], cell["expert"]) for cell in cells] == [(4, 1), (3, 0), (3, 1), (4, 0)]
     assert "has no routing in the last 1h. These do:" in collector.run("hot", "--model", "misspelt").stdout
+
+
+def test_a_phase_and_an_end_time_narrow_the_range(collector, name):
+    phases = (Bucket("prefill"), Bucket("decode"))
+    collector.send(
+        make_window(name, [[[1, 0]], [[0, 2]]], buckets=phases, ago_s=7200),
+        make_window(name, [[[4, 0]], [[0, 8]]], buckets=phases),
+    )
+
+    def hot(*options):
+        return json.loads(collector.run("hot", "--json", "--model", name, *options).stdout)
+
+    (cell,) = hot("--phase", "decode", "--until", "90m")["hot"]
+    assert (cell["expert"], cell["tokens"], cell["gate_score"], cell["latency_us"]) == (1, 2, 0.25, None)
+    assert hot("--until", "90m")["picks"] == 3
+    assert hot("--phase", "decoding")["note"] == f"{name} has no traffic of phase 'decoding'."
+
+
+def test_a_file_needs_no_service_and_its_list_is_scored_on_later_traffic(tmp_path):
+    np.savez(tmp_path / "two.npz", counts=[[[0, 0, 0, 0], [7, 1, 1, 1]], [[0, 0, 0, 0], [1, 8, 1, 0]]])
+    report = json.loads(moescope(tmp_path, "hot", tmp_path / "two.npz", "--limit", "1", "--json").stdout)
+    assert (report["model"], report["layers"], report["picks"]) == ("two", 1, 20)
+    assert [(cell["layer"], cell["expert"], cell["tokens"]) for cell in report["hot"]] == [(1, 1, 9)]
+    shares = {"earlier_share": 0.7, "later_share": 0.1, "even_share": 0.25}
+    assert report["later"] == {"listed": 1, "still_listed": 0} | shares
+    np.savez(tmp_path / "one.npz", counts=[[1.5, 0.5]])
+    table = moescope(tmp_path, "hot", tmp_path / "one.npz").stdout
+    assert ["0", "0", "1.5", "75.0%", "1.50", "-", "-"] in [line.split() for line in table.splitlines()]
+    assert "no later traffic" in table
