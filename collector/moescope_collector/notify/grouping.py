@@ -6,9 +6,8 @@ receiver then knows. So messages keep their order, and an outage builds up no ba
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
-from moescope_collector.alerts.alert import Alert
+from moescope_collector.alerts.alert import Alert, matches
 from moescope_collector.notify.delivery import Delivery, Episode, Kind, episode, group_key
 
 SEVERITIES = ("info", "warning", "critical")
@@ -30,8 +29,7 @@ class Route:
 
     def takes(self, alert: Alert) -> bool:
         def fits(label: str, patterns: list[str]) -> bool:
-            value = alert.labels.get(label, "")
-            return any(value == pattern or fnmatchcase(value, pattern) for pattern in patterns)
+            return matches(alert.labels.get(label, ""), patterns)
 
         return (
             rank(alert) >= SEVERITIES.index(self.min_severity)

@@ -1,6 +1,7 @@
 """Who gets which alerts, and how often."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
@@ -129,3 +130,12 @@ class NotifySettings(BaseModel, extra="forbid"):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two receivers are named {twice[0]!r}")
         return self
+
+    def check_labels(self, check: Callable[[dict[str, list[str]], str], None]) -> None:
+        """Gives `check` every label that is named, and its place. A misspelt one would lose pages."""
+        sections = {"": self} | {f"receivers.{n}.": each for n, each in enumerate(self.receivers)}
+        for place, section in sections.items():
+            names = getattr(section, "group_by", None) or []
+            check({name: [] for name in names if name != "*"}, f"in {place}group_by")
+            for key in ("match", "exclude"):
+                check(getattr(section, key, {}), f"in {place}{key}")
