@@ -59,9 +59,7 @@ class Breaker:
         if is_timeout:
             self._problem = f"Redis did not answer in {self._timeout_s * 1000:g} ms."
         elif isinstance(error, redis.ResponseError | redis.AuthenticationError):
-            self._problem = (
-                f"Redis refused: {str(error).partition(', with args')[0]}"  # secrets may follow
-            )
+            self._problem = f"Redis refused: {str(error).partition(', with args')[0]}"  # secrets may follow
         else:
             self._problem = f"Redis cannot be reached: {error}"
         return UnavailableError(self._problem)

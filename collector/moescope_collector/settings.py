@@ -8,7 +8,16 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StringConstraints, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from moescope_collector.alerts.settings import AlertSettings
@@ -72,6 +81,14 @@ class Settings(BaseSettings):
     cache_max_decisions: Count = 200_000
     alerts: AlertSettings = AlertSettings()
     notify: NotifySettings = NotifySettings()
+
+    @field_validator("notify")
+    @classmethod
+    def _check_labels(cls, notify: NotifySettings, info: ValidationInfo) -> NotifySettings:
+        """A misspelt label in a receiver's `match` would lose pages in silence."""
+        if alerts := info.data.get("alerts"):
+            notify.check_labels(alerts.check_matchers)
+        return notify
 
     @classmethod
     def settings_customise_sources(
