@@ -61,19 +61,21 @@ class Traffic:
 
     def fill(self, collector):
         """Sends it all to a `support.Collector`, and waits for every rollup."""
-        batch = max(1, 20_000 // (self.layers * self.experts * 8))
+        batch = max(1, 100_000 // (self.layers * self.experts * 8))
         for first in range(0, len(self.windows), batch):
             collector.send(*self.windows[first : first + batch])
         picks = sum(int(window.counts.sum()) for window in self.windows)
-        source = f"moe_expert_history(span_s = 3600) WHERE model = unhex('{self.model.encode().hex()}')"
-        rolled_up = f"SELECT sum(token_count) AS n FROM {source}"
-        wait_until(lambda: int(collector.rows(rolled_up)[0]["n"]) == picks, 120)
+        ours = f"span_s = 3600 AND model = unhex('{self.model.encode().hex()}')"
+        for table in ("expert_rollups FINAL WHERE", "expert_breakdowns FINAL WHERE split = 'replica' AND"):
+            total = f"SELECT sum(arraySum(token_counts)) AS picks FROM {table} {ours}"
+            wait_until(lambda total=total: int(collector.rows(total)[0]["picks"]) == picks, 400)
         return self
 
     def store_in(self, store):
         """The same for a `Store`."""
         store.writer.submit(self.windows).result()
         store.rollups.catch_up()
+        store.breakdowns.catch_up()
         return self
 
     def counts(self, since=0, until=2**32, replica=(), phase=(), tenant=(), request=()):

@@ -8,11 +8,14 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector.analysis.load import ExpertLoad
 from moescope_collector.errors import UserError
+from moescope_collector.store.breakdowns import Breakdowns
+from moescope_collector.store.collector_reports import CollectorReports
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention, migrate, set_retention
 from moescope_collector.store.rollups import Rollups
 from moescope_collector.store.sandbox import Sandbox
 from moescope_collector.store.series import SeriesLimit
+from moescope_collector.store.spans import Span
 from moescope_collector.store.writer import Writer
 from moescope_schema.addresses import redacted
 
@@ -28,7 +31,9 @@ class Store:
         self.retention = retention
         self.series = SeriesLimit()
         self.rollups = Rollups(database, retention)
-        self.writer = Writer(database, self.rollups.touch, interval_s)
+        self.writer = Writer(database, self._on_written, interval_s)
+        self.breakdowns = Breakdowns(database, retention, self.writer.is_pressed)
+        self.reports = CollectorReports(database)
         self._sandbox = Sandbox(database.new_reader)
 
     @classmethod
@@ -57,6 +62,8 @@ class Store:
     def close(self) -> None:
         self.writer.close()
         self.rollups.close()
+        self.breakdowns.close()
+        self.reports.close()
         self._sandbox.close()
         self.database.close()
 
@@ -89,3 +96,7 @@ class Store:
 
     def cancel_reads(self) -> None:
         self.database.cancel_reads()
+
+    def _on_written(self, with_counts: list[Span], all_spans: list[Span]) -> None:
+        self.rollups.touch(with_counts)
+        self.breakdowns.touch(all_spans)

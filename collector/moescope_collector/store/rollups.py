@@ -14,8 +14,9 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
-from moescope_collector.store.database import Database, chunks, explain
+from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
+from moescope_collector.store.spans import Span, aligned, statements
 from moescope_schema.sql import ROLLUP_SPANS_S
 
 logger = logging.getLogger("moescope")
@@ -25,9 +26,6 @@ REST_S = 0.3
 CHECK_EVERY_S = 30
 SLOWEST_INSERT_S = 300  # rows may show this long after the time they are stamped with
 STARTS_PER_STATEMENT = 30  # bounds a statement's memory
-MODELS_PER_STATEMENT = 50  # a server takes a parameter of up to 128 KiB
-
-Span = tuple[str, int]  # a model, and a second in it
 
 
 class Rollups:
@@ -44,7 +42,7 @@ class Rollups:
 
     def touch(self, spans: Iterable[Span]) -> None:
         with self._stale_lock:
-            self._stale |= _aligned(spans, SHORTEST_S)
+            self._stale |= aligned(spans, SHORTEST_S)
             monitoring.STALE_SPANS.set(len(self._stale))
         self._wake.set()
 
@@ -127,18 +125,7 @@ class Rollups:
         }
 
     def _chunks(self, spans: set[Span], span_s: int) -> Iterator[dict[str, Any]]:
-        """A statement's `models` and `starts`. It takes each model at each start, which does no harm."""
-        models: dict[int, list[str]] = {}
-        for model, start in _aligned(spans, span_s):
-            models.setdefault(start, []).append(model)
-        for starts in chunks(sorted(models), STARTS_PER_STATEMENT):
-            for names in chunks(
-                sorted({model for start in starts for model in models[start]}), MODELS_PER_STATEMENT
-            ):
-                if self._closing.is_set():
-                    return
-                yield {"models": names, "starts": starts}
-
-
-def _aligned(spans: Iterable[Span], span_s: int) -> set[Span]:
-    return {(model, second - second % span_s) for model, second in spans}
+        for chunk in statements(aligned(spans, span_s), STARTS_PER_STATEMENT):
+            if self._closing.is_set():
+                return
+            yield chunk

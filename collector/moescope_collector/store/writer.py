@@ -9,13 +9,19 @@ from concurrent.futures import Future
 from moescope_collector import monitoring
 from moescope_collector.store import rows
 from moescope_collector.store.database import Database, explain
-from moescope_collector.store.rollups import Span
+from moescope_collector.store.spans import Span
+from moescope_schema import sql
 from moescope_schema.window import Window
 
 logger = logging.getLogger("moescope")
 
 BATCH_BYTES = 16 * 2**20  # enough to write without waiting for more
 MAX_QUEUED_BYTES = 128 * 2**20
+CROWD_BYTES, CROWD_REQUESTS = (
+    4 * 2**20,
+    32,
+)  # a batch that takes longer than the interval, too, means pressure
+PRESSED_S = 1
 
 
 class NotStoredError(Exception):
@@ -24,9 +30,11 @@ class NotStoredError(Exception):
 
 class Writer:
     def __init__(
-        self, database: Database, on_written: Callable[[list[Span]], None], interval_s: float
+        self, database: Database, on_written: Callable[[list[Span], list[Span]], None], interval_s: float
     ) -> None:
+        """`on_written` gets the spans of the windows with counts, and those of all the windows."""
         self.problem: str | None = None  # why the last write failed
+        self._pressed_until = 0.0
         self._database = database
         self._on_written = on_written
         self._interval_s = interval_s
@@ -54,6 +62,10 @@ class Writer:
                 self._changed.notify()
         return stored
 
+    def is_pressed(self) -> bool:
+        """Whether senders have lately been waiting in numbers, as after an outage."""
+        return time.monotonic() < self._pressed_until
+
     def close(self) -> None:
         """Writes what is queued first."""
         with self._changed:
@@ -69,12 +81,15 @@ class Writer:
                 self._changed.wait_for(
                     lambda: self._queued_bytes >= BATCH_BYTES or self._is_closing, due - time.monotonic()
                 )
+                is_crowded = self._queued_bytes >= CROWD_BYTES or len(self._queue) >= CROWD_REQUESTS
                 batch, self._queue, self._queued_bytes = self._queue, [], 0
                 monitoring.QUEUED_BYTES.set(0)
             if not batch:
                 return
             due = time.monotonic() + self._interval_s
             is_stored = self._write([part for parts, _ in batch for part in parts])
+            if is_crowded and time.monotonic() > due:
+                self._pressed_until = time.monotonic() + PRESSED_S
             for _, stored in batch:
                 if is_stored:
                     stored.set_result(None)
@@ -83,6 +98,7 @@ class Writer:
             del batch
 
     def _write(self, parts: list[rows.Rows]) -> bool:
+        reports = [part.values for part in parts if part.table == sql.REPORTS_TABLE]
         try:
             with monitoring.WRITE_SECONDS.time():
                 for name, table in rows.to_tables(parts):
@@ -94,5 +110,9 @@ class Writer:
             self.problem = explain(error)
         else:
             self.problem = None
-        self._on_written(rows.spans(parts))  # even a write that failed may have reached the disk
+            for report in reports:
+                if report["state"] == "recording":  # imported files are closed, and as old as they like
+                    monitoring.LAG_SECONDS.observe(max(0, time.time() - report["timestamp"] / 1000))
+        # Even a write that failed may have reached the disk.
+        self._on_written(rows.spans(parts), [(each["model"], each["timestamp"] // 1000) for each in reports])
         return self.problem is None

@@ -15,7 +15,7 @@ SELECT
     sumForEach(token_counts),
     sumForEach(dropped_counts),
     sumForEachIf(token_counts, NOT has_gates),
-    sumForEach(arrayMap((count, gate) -> count * reinterpretAsFloat32(gate), token_counts, gate_bits)),
+    sumForEach(/* shared/gate_sums */),
     sumForEach(token_counts * (ifNull(layer_latency_us, 0) * steps_per_pick)),
     sum(picks * steps_per_pick),
     sumForEach(arrayMap((time_us, calls) -> time_us * calls, expert_latency_us, expert_calls)),

@@ -53,12 +53,12 @@ WITH by_rank AS
         max(timestamp) AS seen,
         argMax(ranks, timestamp) AS expected,
         argMax(state, timestamp) = 'closed' AS has_closed,
-        greatest(60, 3 * argMax(dateDiff('second', window_start, timestamp), timestamp)) AS patience_s,
+        greatest(60, 3 * argMax(dateDiff('second', window_start, timestamp), timestamp)) AS patience,
         max(broken_layers) AS broken,
         max(has_repeats) AS repeats,
         argMaxIf(problem, timestamp, problem != '') AS last_problem,
         max(lost_picks) AS lost,
-        has_closed OR seen >= max(seen) OVER (PARTITION BY model, replica) - patience_s AS is_reporting
+        has_closed OR seen >= max(seen) OVER (PARTITION BY model, replica) - patience AS is_reporting
     FROM window_reports
     WHERE timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3)
     GROUP BY model, replica, rank
@@ -74,6 +74,8 @@ SELECT
     max(repeats) AS has_repeats,
     argMaxIf(last_problem, seen, last_problem != '') AS problem,
     max(lost) AS lost_picks,
-    max(seen) AS last_seen
+    max(seen) AS last_seen,
+    toBool(min(has_closed)) AS is_closed,
+    max(patience) AS patience_s
 FROM by_rank
 GROUP BY model, replica;

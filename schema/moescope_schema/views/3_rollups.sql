@@ -1,5 +1,5 @@
 -- One model over a range, with arrays over each layer's experts. The range is rounded out to 10 seconds, and
--- covered by the longest spans that fit. Gate scores and latencies are NaN where no window knows them.
+-- covered by the longest spans that fit.
 CREATE OR REPLACE VIEW moe_layer_load AS
 WITH
     intDiv({since:UInt32}, 10) * 10 AS first_s,
@@ -12,20 +12,7 @@ SELECT
     revision,
     experts,
     layer_idx,
-    sumForEach(token_counts) AS tokens,
-    tokens / arraySum(tokens) AS share,
-    share * experts AS ratio,
-    arrayResize(sumForEach(dropped_counts), experts) AS dropped,
-    arrayMap(
-        (weight, picks, ungated) -> weight / (picks - ungated),
-        sumForEach(gate_sums), tokens, arrayResize(sumForEach(ungated_counts), experts)
-    ) AS gate_score,
-    toBool(arraySum(sumForEach(measured_calls)) > 0) AS latency_is_measured,
-    if(
-        latency_is_measured,
-        arrayMap((time_us, calls) -> time_us / calls, sumForEach(measured_us), sumForEach(measured_calls)),
-        sumForEach(estimated_us) / sum(timed_steps)
-    ) AS latency_us
+    /* shared/expert_figures */
 FROM expert_rollups FINAL
 WHERE model = {model:String} AND NOT capture_broken AND (
     (span_s = 3600 AND start >= first_hour AND start < end_hour)

@@ -1,0 +1,1 @@
+arrayMap(reinterpretAsFloat32, gate_sum_bits)

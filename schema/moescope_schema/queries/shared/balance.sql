@@ -1,0 +1,1 @@
+arrayAvg(gpu_tokens) / arrayMax(gpu_tokens)

@@ -1,0 +1,1 @@
+arrayMap((count, gate) -> count * reinterpretAsFloat32(gate), token_counts, gate_bits)
