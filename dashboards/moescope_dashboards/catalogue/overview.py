@@ -1,8 +1,91 @@
-"""Is it routing, a slow GPU, or the telemetry itself?"""
+"""The one screen for 3 a.m. Its charts and tables are those of the other dashboards, and lead there."""
 
+from dataclasses import replace
+
+from moescope_dashboards.catalogue import drift, gpus
+from moescope_dashboards.catalogue.empty_texts import NO_REPORTS
 from moescope_dashboards.catalogue.types import Column, Dashboard, Kind, Limits, Link, Panel, Unit
 
-NO_TRAFFIC = "No tokens were routed in this range. Widen it, or clear a filter."
+VERDICT = Panel(
+    title="What is wrong?",
+    explanation="At the end of the range. While the telemetry is in doubt, so are the other answers.",
+    query="panels/overview/verdict",
+    kind=Kind.TABLE,
+    columns=(
+        Column("question", "Area"),
+        Column("status", "Status", Unit.STATUS),
+        Column("answer", "Finding"),
+        Column("since", "Since", Unit.TIME),
+    ),
+    link=Link("health"),
+    empty=NO_REPORTS,
+    width=15,
+    height=5,
+)
+TOKENS_NOW = Panel(
+    title="Tokens",
+    explanation="Per second, in the last whole minute or step of the range.",
+    query="panels/overview/tokens_now",
+    kind=Kind.STAT,
+    unit=Unit.PER_SECOND,
+    link=Link("hot"),
+    empty="No recent traffic.",
+    width=3,
+    height=5,
+)
+BALANCE_NOW = Panel(
+    title="Balance",
+    explanation="Mean GPU load over the highest, in the last minutes of the range; 1 is even.",
+    query="panels/overview/balance_now",
+    kind=Kind.STAT,
+    limits=Limits(warning=0.7, critical=0.5),
+    link=Link("gpus"),
+    empty="Needs a placement and recent traffic.",
+    width=3,
+    height=5,
+)
+DRIFT_NOW = Panel(
+    title="Drift",
+    explanation="The latest score over its threshold; above 1, routing has changed.",
+    query="panels/overview/drift_now",
+    kind=Kind.STAT,
+    unit=Unit.RATIO,
+    limits=Limits(warning=0.8, critical=1),
+    link=Link("drift"),
+    empty="Still learning, or no recent traffic.",
+    width=3,
+    height=5,
+)
+TOKENS = Panel(
+    title="Tokens per second",
+    explanation="Tokens through the routers, without padding. A step is drawn once it is whole.",
+    query="panels/overview/tokens",
+    kind=Kind.SERIES,
+    unit=Unit.PER_SECOND,
+    is_stacked=True,
+    link=Link("hot"),
+    empty="No whole step with traffic in this range yet. Wait a moment, widen it, or clear a filter.",
+    width=8,
+    height=6,
+)
+ALERTS = Panel(
+    title="Alerts",
+    explanation="Those firing at the end of the range, then the others in it.",
+    query="panels/overview/alerts",
+    kind=Kind.TABLE,
+    columns=(
+        Column("status", "Severity", Unit.STATUS),
+        Column("rule", "Rule"),
+        Column("stage", "State"),
+        Column("summary", "Summary"),
+        Column("since", "Since", Unit.TIME),
+        Column("until", "Until", Unit.TIME),
+    ),
+    link=Link("drift"),
+    empty="No alert in this range.",
+    width=24,
+    height=6,
+)
 
 DASHBOARD = Dashboard(
     id="overview",
@@ -10,68 +93,16 @@ DASHBOARD = Dashboard(
     explanation="Is it routing, a slow GPU, or the telemetry itself?",
     position=10,
     panels=(
-        Panel(
-            title="Ranks reporting",
-            explanation="The share of the expected ranks that still send windows.",
-            query="panels/overview/reporting",
-            kind=Kind.STAT,
-            unit=Unit.SHARE,
-            limits=Limits(warning=0.999, critical=0.9),
-            link=Link("overview"),
-            empty="No engine reported in this range.",
-            width=6,
-        ),
-        Panel(
-            title="Picks per second",
-            explanation="Picks of routed experts, by phase.",
-            query="panels/overview/picks",
-            kind=Kind.SERIES,
-            unit=Unit.PER_SECOND,
-            is_stacked=True,
-            empty=NO_TRAFFIC,
-            width=18,
-        ),
-        Panel(
-            title="Load by layer and expert",
-            explanation="Each expert's picks over the mean of its layer.",
-            query="panels/overview/load",
-            kind=Kind.HEATMAP,
-            unit=Unit.RATIO,
-            axes=("Expert", "Layer"),
-            midpoint=1,
-            link=Link("overview", {"layer": "y"}),
-            empty=NO_TRAFFIC,
-        ),
-        Panel(
-            title="Hottest expert over time",
-            explanation="The busiest expert of each layer, over the layer's mean.",
-            query="panels/overview/peaks",
-            kind=Kind.TIME_HEATMAP,
-            unit=Unit.RATIO,
-            axes=("Time", "Layer"),
-            empty=NO_TRAFFIC,
-        ),
-        Panel(
-            title="Hottest experts",
-            explanation="The experts with the most picks for their layer.",
-            query="panels/overview/hottest",
-            kind=Kind.TABLE,
-            columns=(
-                Column("layer", "Layer", Unit.ID),
-                Column("expert", "Expert", Unit.ID),
-                Column("ratio", "x mean", Unit.RATIO),
-            ),
-            link=Link("overview", {"layer": "layer"}),
-            empty=NO_TRAFFIC,
-        ),
-        Panel(
-            title="Hottest expert by layer",
-            explanation="The busiest expert of each layer, over the layer's mean.",
-            query="panels/overview/layers",
-            kind=Kind.BARS,
-            unit=Unit.RATIO,
-            axes=("Layer", "x mean"),
-            empty=NO_TRAFFIC,
-        ),
+        VERDICT,
+        TOKENS_NOW,
+        BALANCE_NOW,
+        DRIFT_NOW,
+        TOKENS,
+        replace(gpus.BALANCE, link=Link("gpus"), width=8, height=6),
+        replace(drift.SCORE, link=Link("drift"), width=8, height=6),
+        replace(drift.MOVED, title="Which experts moved?", width=9, height=6),
+        replace(gpus.STRAGGLERS, title="Which GPU is slow?", width=9, height=6),
+        replace(drift.TENANTS, title="Who moved them?", width=6, height=6),
+        ALERTS,
     ),
 )

@@ -1,1 +1,7 @@
-SELECT min(timestamp) AS time, max(timestamp) AS timeEnd, problem AS text FROM window_reports WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND problem != '' GROUP BY problem ORDER BY time
+WITH /* panels/parts/steps */, /* panels/parts/alerts */
+SELECT
+    toDateTime64(starts_at, 3, 'UTC') AS time,
+    toDateTime64(greatest(starts_at, ifNull(ends_at, down(least(until_s, now_s), 1))), 3, 'UTC') AS timeEnd,
+    concat(rule, ': ', summary) AS text
+FROM (SELECT * FROM alerts WHERE fired_at IS NOT NULL ORDER BY starts_at DESC LIMIT 200)
+ORDER BY time, text

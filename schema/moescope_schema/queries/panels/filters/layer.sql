@@ -1,1 +1,6 @@
-SELECT DISTINCT toString(layer_idx) AS value, value AS label FROM layer_loads WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND value != '' ORDER BY length(value), value LIMIT 1000
+WITH /* panels/parts/steps */, /* panels/parts/shape */
+SELECT toString(layer_idx) AS value, value AS label
+FROM expert_rollups
+WHERE /* panels/parts/of_model */ AND covers(span_s, start, from_s, to_s)
+GROUP BY layer_idx
+ORDER BY layer_idx

@@ -1,1 +1,14 @@
-SELECT toString(model) AS value, value AS label FROM window_reports WHERE timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) GROUP BY model ORDER BY max(timestamp) DESC
+-- The most recently active first, but drafts and gateways after the models that serve.
+WITH /* panels/parts/steps */
+SELECT toString(model) AS value, value AS label
+FROM
+(
+    SELECT model, span_s, start, first_seen, last_seen FROM expert_rollups
+    UNION ALL
+    SELECT model, span_s, start, first_seen, last_seen FROM rank_rollups
+)
+WHERE span_s = 3600 AND start >= down(since_s, 3600) AND start <= down(until_s, 1)
+    AND last_seen >= down(from_s, 1) AND first_seen < toDateTime64(to_s, 3)
+GROUP BY model
+ORDER BY splitByChar('/', value)[1] = 'gateway' OR endsWith(value, ':draft'), least(max(last_seen), down(least(until_s, now_s) - 120, 1)) DESC, value
+LIMIT 1000

@@ -1,1 +1,6 @@
-SELECT DISTINCT toString(phase) AS value, value AS label FROM layer_loads WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND value != '' ORDER BY length(value), value LIMIT 1000
+WITH /* panels/parts/steps */
+SELECT DISTINCT toString(phase) AS value, if(value = '', '(none)', value) AS label
+FROM expert_rollups
+WHERE model = {model:String} AND covers(span_s, start, from_s, to_s)
+ORDER BY value
+LIMIT 1000

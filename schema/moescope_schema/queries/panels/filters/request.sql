@@ -1,1 +1,9 @@
-SELECT DISTINCT toString(request_id) AS value, value AS label FROM layer_loads WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND value != '' ORDER BY length(value), value LIMIT 1000
+-- The latest hundred.
+WITH /* panels/parts/steps */, /* panels/parts/shape */
+SELECT request_id AS value, value AS label
+FROM traffic_rollups
+WHERE /* panels/parts/of_model */ AND span_s = 60 AND request_id != ''
+    AND start >= down(greatest(since_s, data_to_s - 3600), 60) AND start <= down(until_s, 1)
+GROUP BY request_id
+ORDER BY max(last_seen) DESC, request_id DESC
+LIMIT 100

@@ -1,1 +1,13 @@
-SELECT DISTINCT toString(tenant) AS value, value AS label FROM layer_loads WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32} + 1, 3) AND value != '' ORDER BY length(value), value LIMIT 1000
+-- The busiest thousand.
+WITH /* panels/parts/steps */
+SELECT toString(tenant) AS value, value AS label
+FROM
+(
+    SELECT tenant
+    FROM traffic_rollups FINAL
+    WHERE model = {model:String} AND covers(span_s, start, from_s, to_s) AND tenant != ''
+    GROUP BY tenant
+    ORDER BY sum(picks) DESC, tenant
+    LIMIT 1000
+)
+ORDER BY value

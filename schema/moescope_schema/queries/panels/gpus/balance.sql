@@ -1,0 +1,23 @@
+WITH
+    /* panels/parts/steps */,
+    /* panels/parts/shape */,
+    /* panels/parts/gpus */,
+    points AS
+    (
+        SELECT at_s, name, measured
+        FROM
+        (
+            SELECT at_s, count() AS replicas, [avg(own), min(own)] AS both, min(is_exact) AS all_exact
+            FROM
+            (
+                SELECT step_of(start) AS at_s, avg(balance) AS own, min(is_measured) AS is_exact
+                FROM gpus
+                WHERE in_steps(span_s, start)
+                GROUP BY at_s, replica
+            )
+            GROUP BY at_s
+        )
+        ARRAY JOIN ['mean', 'worst replica'] AS name, both AS measured
+        WHERE replicas > 1 OR name = 'mean'
+    )
+/* panels/parts/as_series */

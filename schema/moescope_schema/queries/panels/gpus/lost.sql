@@ -1,0 +1,33 @@
+WITH
+    /* panels/parts/steps */,
+    /* panels/parts/shape */,
+    /* panels/parts/gpus */,
+    /* panels/parts/ranks */,
+    points AS
+    (
+        -- A layer takes as long as its busiest GPU, which has 1 / balance of the mean load.
+        SELECT step_of(start) AS at_s, 'by load (estimate)' AS name, 1 - avg(balance) AS measured
+        FROM gpus
+        WHERE in_steps(span_s, start)
+        GROUP BY at_s
+        UNION ALL
+        SELECT at_s, 'by measured time', 1 - sum(arraySum(mean_us)) / sum(arraySum(longest_us))
+        FROM
+        (
+            SELECT at_s, avgForEach(layer_us) AS mean_us, maxForEach(layer_us) AS longest_us
+            FROM
+            (
+                SELECT
+                    step_of(start) AS at_s, replica, layers_hash, sumForEach(timed_steps) AS timed,
+                    arrayMap((us, n, chosen) -> chosen * us / greatest(n, 1), sumForEach(time_us), timed, any(is_chosen)) AS layer_us
+                FROM ranks
+                WHERE in_steps(span_s, start)
+                GROUP BY at_s, replica, layers_hash, rank
+                HAVING arraySum(layer_us) > 0
+            )
+            GROUP BY at_s, replica, layers_hash
+            HAVING count() > 1
+        )
+        GROUP BY at_s
+    )
+/* panels/parts/as_series */

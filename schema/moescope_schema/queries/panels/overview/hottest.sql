@@ -1,1 +1,0 @@
-SELECT toFloat64(layer_idx) AS layer, toFloat64(indexOf(each.ratio, arrayMax(each.ratio)) - 1) AS expert, arrayMax(each.ratio) AS ratio FROM (SELECT * FROM moe_layer_load(model = {model:String}, since = {since:UInt32}, until = {until:UInt32}) WHERE (empty({layer:Array(String)}) OR has({layer:Array(String)}, toString(layer_idx)))) AS each ORDER BY ratio DESC LIMIT 10

@@ -1,1 +1,0 @@
-SELECT toString(layer_idx) AS label, max(arrayMax(ratio)) AS value FROM moe_layer_load(model = {model:String}, since = {since:UInt32}, until = {until:UInt32}) WHERE (empty({layer:Array(String)}) OR has({layer:Array(String)}, toString(layer_idx))) GROUP BY layer_idx ORDER BY layer_idx

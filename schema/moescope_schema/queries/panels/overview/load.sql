@@ -1,1 +1,0 @@
-SELECT toString(layer_idx) AS y, range(toUInt32(experts)) AS x, ratio AS values FROM moe_layer_load(model = {model:String}, since = {since:UInt32}, until = {until:UInt32}) WHERE (empty({layer:Array(String)}) OR has({layer:Array(String)}, toString(layer_idx))) ORDER BY layer_idx LIMIT 1 BY layer_idx

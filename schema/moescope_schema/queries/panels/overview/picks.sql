@@ -1,1 +1,0 @@
-SELECT toDateTime64(start, 3, 'UTC') AS time, toString(phase) AS series, sum(arraySum(token_counts)) / 60 AS value FROM expert_rollups FINAL WHERE span_s = 60 AND model = {model:String} AND start >= toDateTime({since:UInt32}) AND start <= toDateTime({until:UInt32}) AND (empty({phase:Array(String)}) OR has({phase:Array(String)}, phase)) GROUP BY time, series ORDER BY time, series

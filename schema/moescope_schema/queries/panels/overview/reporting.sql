@@ -1,1 +1,0 @@
-SELECT sum(ranks_reporting) / sum(ranks_expected) AS value FROM moe_replica_health(since = {since:UInt32}, until = {until:UInt32}) WHERE model = {model:String} AND (empty({replica:Array(String)}) OR has({replica:Array(String)}, replica)) HAVING count() > 0

@@ -1,0 +1,1 @@
+model = {model:String} AND experts = shape_experts

@@ -1,0 +1,1 @@
+(empty({phase:Array(String)}) OR has({phase:Array(String)}, phase))

@@ -1,0 +1,1 @@
+(empty({replica:Array(String)}) OR has({replica:Array(String)}, replica))

@@ -1,0 +1,1 @@
+(empty({tenant:Array(String)}) OR has({tenant:Array(String)}, tenant))

@@ -1,0 +1,40 @@
+-- The range and its steps, for rollups whose shortest span is `shortest_s`.
+toInt64(least({until:UInt32}, 4000000000)) AS until_s,
+least(toInt64({since:UInt32}), until_s) AS since_s,
+toInt64(now()) AS now_s,
+-- Only the hours outlast the raw data.
+assumeNotNull((
+    SELECT greatest(
+        now_s - 86400 * ifNull(argMaxIfOrNull(value, changed, name = 'raw_days'), 14),
+        toInt64(maxIf(value, name = 'raw_whole_since'))
+    ) - 43200
+    FROM store_state
+)) AS expired_s,
+if(since_s < expired_s, 3600, shortest_s) AS finest_s,
+intDiv(since_s, finest_s) * finest_s AS from_s,
+intDiv(until_s, finest_s) * finest_s + finest_s AS to_s,
+-- The longest spans that hold each moment from a to b once. A long span that has just ended may still be behind.
+if(finest_s >= 60, to_s, now_s - 90) AS minutes_to_s,
+if(finest_s = 3600, to_s, now_s - 600) AS hours_to_s,
+((s, span) -> toDateTime(intDiv(s, span) * span, 'UTC')) AS down,
+((span, at, a, b) ->
+    (span = 3600 AND at >= down(a + 3599, 3600) AND at < down(least(b, hours_to_s), 3600))
+    OR (
+        span = 60 AND at >= down(a + 59, 60) AND at < down(least(b, minutes_to_s), 60)
+        AND (at < down(a + 3599, 3600) OR at >= down(least(b, hours_to_s), 3600))
+    )
+    OR (
+        span = 10 AND at >= down(a, 10) AND at < down(b, 10)
+        AND (at < down(a + 59, 60) OR at >= down(least(b, minutes_to_s), 60))
+    )
+) AS covers,
+-- About 180 steps at most, each a whole number of spans.
+greatest(least(toInt64({step_s:UInt32}), until_s - since_s), intDiv(until_s - since_s, 180), 1) AS wanted_s,
+greatest(finest_s, multiIf(wanted_s <= 10, 10, wanted_s < 3600 AND until_s - since_s <= 90000, 60, 3600)) AS step_span_s,
+intDiv(wanted_s + step_span_s - 1, step_span_s) * step_span_s AS stride_s,
+intDiv(since_s, stride_s) * stride_s AS first_step_s,
+intDiv(until_s, stride_s) * stride_s + stride_s AS end_step_s,
+((span, at) -> span = step_span_s AND at >= down(first_step_s, 1) AND at < down(end_step_s, 1)) AS in_steps,
+(at -> intDiv(toInt64(at), stride_s) * stride_s) AS step_of,
+-- A step's sums are whole once later data is in, or enough time has passed.
+((at_s, seen_s) -> at_s + stride_s <= greatest(seen_s, now_s - if(step_span_s = 3600, 600, 120))) AS is_whole

@@ -1,0 +1,14 @@
+/* panels/parts/steps */,
+/* panels/parts/shape */,
+sampled AS
+(
+    SELECT *
+    FROM traffic_rollups FINAL
+    WHERE span_s = 60 AND start >= down(since_s, 60) AND start <= down(until_s, 1) AND /* panels/parts/of_model */
+        AND /* panels/parts/of_replicas */ AND /* panels/parts/of_phases */ AND /* panels/parts/of_tenants */
+),
+assumeNotNull((
+    SELECT if({request:String} = '', argMax(request_id, (last_seen, request_id)), {request:String})
+    FROM sampled
+    WHERE {request:String} = '' AND request_id != '' AND start >= down(greatest(data_to_s - 3600, 0), 60)
+)) AS chosen_request

@@ -1,0 +1,2 @@
+10 AS shortest_s,
+/* panels/parts/range */

@@ -1,0 +1,1 @@
+arrayReduce('stddevPopStable', tokens) / arrayAvg(tokens)
