@@ -80,6 +80,11 @@ class Fleet:
         return asyncio.run(everyone())
 
 
+def otlp_request(window):
+    record = LogRecord(event_name=wire.EVENT_NAME, body=wire.encode(window))
+    return encode_logs([ReadableLogRecord(record, Resource.get_empty())])
+
+
 async def _post(reader, writer, body):
     """By hand: an HTTP client would take more of the machine than the collector does."""
     head = "POST /v1/logs HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\n"
@@ -116,7 +121,6 @@ def _template(layers, experts):
         time_ns=np.random.default_rng(0).integers(6e7, 9e7, layers, np.uint64),
         audit=Audit(ones * PICKS_PER_LAYER // 8, *[ones * 0] * 5),
     )
-    record = LogRecord(event_name=wire.EVENT_NAME, body=wire.encode(window))
-    message = encode_logs([ReadableLogRecord(record, Resource.get_empty())])
+    message = otlp_request(window)
     body = message.resource_logs[0].scope_logs[0].log_records[0].body
     return message, {pair.key: pair.value for pair in body.kvlist_value.values}

@@ -1,0 +1,183 @@
+"""128 DeepSeek-V3 ranks in real time, with dashboards, rules and a gateway, while the services are killed.
+
+The kills fall in the first half, so that the second shows whether memory and parts stay flat. An argument
+gives the minutes, 20 by default. It exits with 1 if a total is wrong or an alert fired.
+"""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+
+from fleet import otlp_request
+from harness import MOESCOPE, row, table
+from moescope_cache import RoutingCache
+from stored_fleet import EXPERTS, LAYERS, MODEL, RANKS, Hour
+
+MINUTES = float(sys.argv[1]) if sys.argv[1:] else 20
+# When, as a part of the run, and for how many seconds.
+KILLS = [
+    (0.12, "collector", 3),
+    (0.18, "redis", 5),
+    (0.25, "collector", 90),
+    (0.38, "redis", 40),
+    (0.45, "collector", 25),
+]
+PARTS = "SELECT count() FROM system.parts WHERE active AND database = currentDatabase()"
+TOTALS = "SELECT sum(token_count) FROM {} WHERE model = '{}' GROUP BY layer_idx, expert_idx ORDER BY layer_idx, expert_idx"
+
+done, tally, notifications = threading.Event(), Counter(), []
+sent = np.zeros((LAYERS, EXPERTS), np.uint64)
+
+
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        notifications.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.send_response(200)
+        self.end_headers()
+
+
+def send_windows(hour, senders):
+    """As the hooks do: a window is sent again, unchanged, until it is acknowledged."""
+    for sequence, sender in itertools.product(range(int(MINUTES * 6)), senders):
+        window = hour._window(sender, sequence)
+        time.sleep(max(0, window.end_ns / 1e9 - time.time()))
+        with lock:
+            sent[:] += window.counts.sum(axis=0)
+        body, headers = otlp_request(window).SerializeToString(), {"content-type": "application/x-protobuf"}
+        while not ask("window", "POST", "/v1/logs", content=body, headers=headers):
+            time.sleep(1)
+
+
+def watch_dashboards():
+    """Like an open page, which goes on to the next view every 10 seconds."""
+    for dashboard in itertools.cycle(ask("catalogue", "GET", "/api/catalogue").json()["dashboards"]):
+        model = "gateway" if dashboard["id"] == "gateway" else MODEL
+        for panel in dashboard["panels"]:
+            ask("panel", "GET", f"/api/panels/{dashboard['id']}/{panel['id']}", params={"model": model})
+        if done.wait(10):
+            return
+
+
+def route_requests():
+    random = np.random.default_rng(0)
+    with RoutingCache(redis_url) as cache:
+        while not done.wait(0.02):
+            query = int(random.integers(500))
+            found = cache.get_or_compute(lambda query=query: (f"model-{query % 3}", 0.9), text=str(query))
+            is_right = found.model == f"model-{query % 3}"
+            tally["lookup", "wrong" if not is_right else "failed open" if found.problem else "answered"] += 1
+
+
+def ask(what, method, path, **options):
+    """None unless it succeeded."""
+    try:
+        response = http.request(method, path, **options)
+    except httpx.TransportError:
+        response = None
+    with lock:
+        tally[what, response.status_code if response else "no answer"] += 1
+    return response if response and response.is_success else None
+
+
+def sql(statement):
+    response = http.post("/api/sql", json={"sql": statement, "format": "TSV"})
+    return response.raise_for_status().text
+
+
+def start(name):
+    processes[name] = subprocess.Popen(commands[name], stdout=subprocess.PIPE, cwd=folder)
+    processes[name].stdout.readline()
+
+
+def kill_on_schedule():
+    for part, name, down_s in KILLS:
+        time.sleep(max(0, started + part * MINUTES * 60 - time.monotonic()))
+        processes[name].kill()
+        processes[name].communicate()
+        time.sleep(down_s * min(1, MINUTES / 20))
+        start(name)
+
+
+def report_until_the_end():
+    table("Soak", "Minute", "Collector, MB", "Redis, MB", "Active parts", "Collector's CPU, % of a core")
+    for tenth in range(1, 11):
+        time.sleep(max(0, started + tenth * MINUTES * 6 - 10 - time.monotonic()))
+        with suppress(psutil.Error, httpx.HTTPError):  # it is down just now
+            collector, redis = (psutil.Process(processes[name].pid) for name in ("collector", "redis"))
+            busy = collector.cpu_percent(10)
+            sizes = (f"{each.memory_info().rss / 1e6:,.0f}" for each in (collector, redis))
+            row(f"{tenth * MINUTES / 10:g}", *sizes, sql(PARTS).strip(), f"{busy:.0f}")
+
+
+def verdict():
+    http.get("/api/routing").raise_for_status()  # which waits for the rollups
+    views = ["moe_expert_trace", *(f"moe_expert_history(span_s = {span})" for span in (10, 60, 3600))]
+    exact = [
+        np.array_equal(np.array(sql(TOTALS.format(view, MODEL)).split(), np.uint64), sent[sent > 0])
+        for view in views
+    ]
+    fired = sql("SELECT rule, summary FROM moe_alerts WHERE fired_at IS NOT NULL").splitlines()
+    table("At the end", "", "")
+    row("Picks sent", f"{sent.sum():,}")
+    row("Every (layer, expert) exact in the raw data and the three rollups", exact)
+    row(
+        "Spans that the drift rule judged",
+        sql(f"SELECT count() FROM moe_drift WHERE model = '{MODEL}'").strip(),
+    )
+    row("Alerts fired", fired or 0)
+    row("Notifications", len(notifications))
+    for (what, outcome), count in sorted(tally.items(), key=str):
+        row(f"{what}: {outcome}", f"{count:,}")
+    return all(exact) and not (fired or notifications or tally["lookup", "wrong"])
+
+
+with tempfile.TemporaryDirectory() as folder, HTTPServer(("127.0.0.1", 0), Webhook) as webhook:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    redis_url, processes, lock = f"unix://{folder}/redis", {}, threading.Lock()
+    for name in [name for name in os.environ if name.startswith("MOESCOPE_")]:
+        del os.environ[name]
+    os.environ.update(
+        MOESCOPE_DATA=f"{folder}/data",
+        MOESCOPE_REDIS_URL=redis_url,
+        MOESCOPE_WEBHOOK_URL=f"http://127.0.0.1:{webhook.server_port}",
+    )
+    redis_server = Path(sys.executable).with_name("redis-server")
+    commands = {
+        "redis": [redis_server, "--port", "0", "--unixsocket", f"{folder}/redis", "--save", ""],
+        "collector": [*MOESCOPE, "serve", "--port", str(port)],
+    }
+    try:
+        for name in commands:
+            start(name)
+        token = {"authorization": f"Bearer {Path(folder, 'data/token').read_text().strip()}"}
+        http = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=token, trust_env=False, timeout=30)
+        started, hour = time.monotonic(), Hour(int(time.time()))
+        replicas = [range(first, first + RANKS) for first in range(0, hour.replicas * RANKS, RANKS)]
+        senders = [threading.Thread(target=send_windows, args=(hour, each), daemon=True) for each in replicas]
+        jobs = (webhook.serve_forever, watch_dashboards, route_requests, kill_on_schedule)
+        for thread in [*senders, *(threading.Thread(target=job, daemon=True) for job in jobs)]:
+            thread.start()
+        report_until_the_end()
+        for thread in senders:
+            thread.join()
+        done.set()
+        sys.exit(not verdict())
+    finally:
+        for process in processes.values():
+            process.terminate()
+            process.communicate()
