@@ -106,6 +106,7 @@ def test_the_scope_names_a_model_and_says_where_its_data_is(tmp_path):
         assert (scope()["model"], scope()["active"]) == ("old", [])
         assert scope()["stored"] == [{"model": "old", "first": first, "last": last}]
         assert scope(until=last + 1, last_s=60)["active"] == ["old"]
+        assert scope(since=first, until=last + 200_000)["until"] <= scope()["until"]
         assert scope(model="other", last_s=1e300)["model"] == "other"
 
 

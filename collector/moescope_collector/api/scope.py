@@ -20,6 +20,10 @@ Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH)]
 Second = Annotated[int, Field(ge=0, le=LAST_SECOND)]
 
 
+def _present() -> int:
+    return math.ceil(time.time() / GRAIN_S) * GRAIN_S
+
+
 class Range(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt filter would otherwise pass for "all"
 
@@ -30,7 +34,7 @@ class Range(BaseModel):
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         if self.until is None:
-            self.until = math.ceil(time.time() / GRAIN_S) * GRAIN_S
+            self.until = _present()
         if self.since is None:
             self.since = max(0, self.until - math.ceil(self.last_s))
         if self.since >= self.until:
@@ -80,9 +84,10 @@ def find_scope(database: Database, reader: PanelReader, parameters: dict[str, An
         name, first = variant["name"], variant["first_seen_ms"] // 1000
         whole = stored.setdefault(name, Stored(model=name, first=first, last=variant["last_seen_ms"] // 1000))
         whole.first = min(whole.first, first)
+    since, until, present = parameters["since"], parameters["until"], _present()
     return Scope(
-        since=parameters["since"],
-        until=parameters["until"],
+        since=since,
+        until=min(until, present) if since < present else until,  # as in the link of an alert that just fired
         now=int(time.time()),
         model=parameters["model"] or next(iter([*active, *stored]), None),
         active=active,

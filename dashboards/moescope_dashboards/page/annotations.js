@@ -9,7 +9,8 @@ const MARKS = ["▼", "◆", "●", "■"]; // so that colour is not all that te
 export class Annotations {
   constructor(annotations, onChange) {
     this.kinds = annotations.map((annotation, index) => {
-      const kind = { ...annotation, mark: MARKS[index % MARKS.length], lane: index, rows: [] };
+      const colour = `light-dark(${annotation.colour}, color-mix(in srgb, ${annotation.colour} 65%, white))`;
+      const kind = { ...annotation, colour, mark: MARKS[index % MARKS.length], lane: index, rows: [] };
       const settle = (rows, error) => {
         Object.assign(kind, { rows, error });
         this.#drawKey();

@@ -4,6 +4,7 @@ import * as format from "./format.js";
 import { between, go } from "./state.js";
 
 export const CHARACTER_PX = 6.8;
+export const LINE_PX = 13;
 const DAY_S = 86_400;
 const TIME_STEPS_S = [1, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200].concat(
   [1, 2, 7, 14, 30, 60, 180, 365, 3650].map((days) => days * DAY_S),
@@ -36,7 +37,7 @@ export function extent(values) {
 /** Dragging along it changes the range of the whole page. */
 export function timeAxis({ since, until }) {
   const ticks = (pixels) => {
-    const step = TIME_STEPS_S.find((each) => ((until - since) / each) * 76 <= pixels) ?? TIME_STEPS_S.at(-1);
+    const step = TIME_STEPS_S.find((each) => ((until - since) / each) * 68 <= pixels) ?? TIME_STEPS_S.at(-1);
     const text = (at) => {
       if (step >= 180 * DAY_S) return format.moment(at).slice(0, 7);
       return at % DAY_S ? format.clock(at).slice(0, step < 60 ? 8 : 5) : format.day(at);
@@ -47,19 +48,20 @@ export function timeAxis({ since, until }) {
   return { range: [since, until], ticks, zoom, isTime: true };
 }
 
-/** It takes in zero, so that a small change looks small. */
-export function valueAxis(values, unit) {
-  const [low, greatest] = extent([0, ...values]);
-  const high = greatest > low ? greatest : 1;
+/** An amount starts at zero. A score, such as a balance near 1, may start higher, but a small change stays small. */
+export function valueAxis(values, unit, isScore = false) {
+  const [least, greatest] = extent(isScore ? [extent([0, ...values])[1] * 0.8, ...values] : [0, ...values]);
+  const low = least > greatest / 2 ? least : Math.min(0, least);
+  const high = Math.max(0, greatest) > low ? Math.max(0, greatest) : 1;
   const margin = 0.06 * (high - low);
+  const range = [low && low - margin, high + margin];
   const ticks = (pixels) => {
-    const step = roundStep((high - low) / Math.max(2, pixels / 36));
-    return multiples(unit === "count" ? Math.max(1, step) : step, low, high + margin).map((at) => [
-      at,
-      format.tick(at, unit),
-    ]);
+    const size = unit === "seconds" ? format.secondsInUnit(high / 2) : 1;
+    const step = size * roundStep((high - low) / size / Math.max(3, pixels / 36));
+    const positions = multiples(unit === "count" ? Math.max(1, step) : step, ...range);
+    return positions.map((at) => [at, format.tick(at, unit)]);
   };
-  return { range: [low && low - margin, high + margin], ticks, hasGrid: true };
+  return { range, ticks, hasGrid: true };
 }
 
 /** Label `i` is at position `i`. A vertical one runs from the top. */
@@ -67,7 +69,7 @@ export function labelAxis(labels, title, { isVertical = false, shown = [0, label
   const short = labels.map((label) =>
     label.length > LONGEST_LABEL ? `${label.slice(0, 8)}…${label.slice(9 - LONGEST_LABEL)}` : label,
   );
-  const labelPx = isVertical ? 13 : 14 + CHARACTER_PX * extent(short.map((label) => label.length))[1];
+  const labelPx = isVertical ? LINE_PX : 14 + CHARACTER_PX * extent(short.map((label) => label.length))[1];
   const [first, last] = shown;
   const ticks = (pixels) => {
     const every = 2 ** Math.max(0, Math.ceil(Math.log2(((last - first + 1) * labelPx) / pixels)));

@@ -49,7 +49,7 @@ function drawList(panel, rows, values) {
   const bar = (row) => {
     const target = drillDown(link, row);
     const style = { "margin-left": share(Math.min(0, row.value) - low), width: share(Math.abs(row.value)) };
-    const label = /^\d+$/.test(row.label) ? `${axes[0]} ${row.label}` : row.label;
+    const label = format.named(axes[0], row.label);
     return el(
       target ? "a" : "div",
       { href: target },

@@ -1,57 +1,15 @@
 // A grid of values: layers by experts or GPUs, or anything by time.
 
-import { extent, labelAxis, roundStep, timeAxis } from "./axes.js";
+import { LINE_PX, labelAxis, timeAxis } from "./axes.js";
 import { colour, el } from "./dom.js";
 import * as format from "./format.js";
+import { scaleKey, scaleOf } from "./scales.js";
 import { drillDown } from "./state.js";
 
-const DIVERGING = ["cold", "cool", "even", "warm", "hot"];
-const SEQUENTIAL = ["least", "low", "middle", "high", "most"];
-const MAX_DOUBLINGS = 3; // or one extreme expert would wash out all the others
+const MAX_NAMED_LINES = 48; // up to this many, every line that has a name gets the room to show it
+const THIN_LINE_PX = 5;
 const LABELLED_CELL_PX = [52, 17];
 const RULED_CELL_PX = 7;
-
-// A scale has `colours`, evenly spaced; `place`, which takes a value to between 0 and 1; and evenly spaced `ticks`.
-
-/** Half and double are equally far from even. */
-function ratioScale(high) {
-  const needed = Math.ceil(Math.log2(Math.max(high, 2)));
-  const reach = Math.min(needed, MAX_DOUBLINGS);
-  const text = (ratio) => (ratio < 1 ? `1/${1 / ratio}` : `${ratio}×`);
-  const ticks = Array.from({ length: 2 * reach + 1 }, (_, index) => text(2 ** (index - reach)));
-  ticks[0] = `≤ ${ticks[0]}`;
-  if (needed > reach) ticks.push(`≥ ${ticks.pop()}`);
-  return { colours: DIVERGING, ticks, place: (value) => 0.5 + Math.log2(Math.max(0, value)) / reach / 2 };
-}
-
-function roundedUp(length) {
-  const step = length > 0 ? 2 * roundStep(length / 25) : 1;
-  return Math.max(1, Math.ceil(length / step)) * step;
-}
-
-function linearScale(colours, low, high, unit) {
-  const ticks = [low, (low + high) / 2, high].map((value) => format.tick(value, unit));
-  return { colours, ticks, place: (value) => (value - low) / (high - low) };
-}
-
-function scaleOf({ unit, midpoint }, values) {
-  const [low, high] = extent([midpoint ?? (unit === "ratio" ? 1 : 0), ...values]);
-  if (midpoint === null) return linearScale(SEQUENTIAL, low, low + roundedUp(high - low), unit);
-  if (unit === "ratio" && midpoint === 1) return ratioScale(high);
-  const reach = roundedUp(Math.max(high - midpoint, midpoint - low));
-  return linearScale(DIVERGING, midpoint - reach, midpoint + reach, unit);
-}
-
-function key({ colours, ticks }) {
-  const background = `linear-gradient(to right, ${colours.map((name) => `var(--${name})`)})`;
-  const style = { "--ticks": ticks.length };
-  return el(
-    "div",
-    { className: "scale", style },
-    el("i", { style: { background } }),
-    ticks.map((text) => el("span", {}, text)),
-  );
-}
 
 /** Where the columns are. Dragging across those of experts or GPUs shows only them. */
 function columnsOf(panel) {
@@ -110,24 +68,19 @@ export function drawHeatmap(panel) {
       },
     ];
   };
+  const shown = [{ name: "values", title: panel.spec.title, unit }, ...panel.spec.columns];
   const read = (stop, line) => {
     const [row, column] = [rows[line], first + stop];
-    const where = /^\d+$/.test(row.y) ? `${yTitle} ${row.y}` : row.y;
     return {
-      title: `${where} · ${name(column)}`,
-      entries: [{ label: panel.spec.title, value: format.show(row.values[column], unit) }],
+      title: `${format.named(yTitle, row.y)} · ${name(column)}`,
+      entries: shown.map((each) => ({ label: each.title, value: format.show(row[each.name][column], each.unit) })),
       target: drillDown(link, { ...row, x: x[column] }),
     };
   };
-  const y = labelAxis(
-    rows.map((row) => row.y),
-    yTitle,
-    { isVertical: true },
-  );
+  const labels = rows.map((row) => row.y);
+  const y = labelAxis(labels, yTitle, { isVertical: true });
+  const linePx = labels.length <= MAX_NAMED_LINES && !labels.every(format.isNumber) ? LINE_PX : THIN_LINE_PX;
+  const figure = { traces, x: axis, y, stops, cell, lines: rows.length, linePx, read };
   const showAll = el("button", { className: "button", onclick: () => panel.choose({ zoom: null }) }, "Show all");
-  panel.plot(
-    { traces, x: axis, y, stops, cell, lines: rows.length, read },
-    stops.length < x.length && showAll,
-    key(scale),
-  );
+  panel.plot(figure, stops.length < x.length && showAll, scaleKey(scale));
 }

@@ -55,6 +55,7 @@ export class Panel {
     this.feed.reset();
     this.element.ariaBusy = true;
     this.#drawHeader();
+    this.#drawMore();
   }
 
   close() {
@@ -107,7 +108,15 @@ export class Panel {
   show(...content) {
     this.#dropPlot();
     fill(this.#body, ...content);
-    fill(this.#footer);
+    this.#drawMore();
+  }
+
+  /** A browser may hide the scroll bar, and nothing else would say that there are more rows. */
+  #drawMore() {
+    if (this.#plot) return;
+    const isCut = this.data && this.#body.scrollHeight > this.#body.clientHeight + 1;
+    const link = { className: "more", href: href({ panel: this.spec.id }) };
+    fill(this.#footer, isCut && !this.isEnlarged && el("a", link, `Show all ${this.data.rows.length}`));
   }
 
   plot(figure, ...key) {

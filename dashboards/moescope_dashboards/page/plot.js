@@ -35,6 +35,7 @@ export class Plot {
     const isFirst = !this.figure;
     this.figure = figure;
     this.element.style.setProperty("--lines", figure.lines ?? "");
+    this.element.style.setProperty("--line-px", `${figure.linePx ?? 0}px`);
     if (!isFirst) this.#render(); // the first is left to the observer
     fill(
       this.#marks,

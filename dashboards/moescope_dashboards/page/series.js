@@ -10,14 +10,16 @@ const DASHES = ["solid", "dash", "dot"]; // once the colours run out
 const MAX_ENTRIES = 12;
 const GAP_STEPS = 2.5; // a longer silence breaks the line
 
-function linesOf(rows) {
+/** A threshold is dashed, grey and last. */
+function linesOf(rows, threshold) {
+  const isThreshold = (name) => name !== "" && name === threshold;
   const groups = [...Map.groupBy(rows, (row) => row.series)];
-  groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  groups.sort(([a], [b]) => isThreshold(a) - isThreshold(b) || a.localeCompare(b, "en", { numeric: true }));
   return groups.map(([name, own], index) => ({
     name,
     rows: new Map(own.map((row) => [row.time, row])),
-    colour: `series-${index % COLOURS}`,
-    dash: DASHES[Math.floor(index / COLOURS) % DASHES.length],
+    colour: isThreshold(name) ? "muted" : `series-${index % COLOURS}`,
+    dash: isThreshold(name) ? "dash" : DASHES[Math.floor(index / COLOURS) % DASHES.length],
   }));
 }
 
@@ -70,8 +72,8 @@ function areaUnder({ x, y }, line) {
 const swatch = (line) => el("i", { className: `swatch ${line.dash}`, style: { color: `var(--${line.colour})` } });
 
 export function drawSeries(panel) {
-  const { unit, link, is_stacked } = panel.spec;
-  const all = linesOf(panel.data.rows);
+  const { unit, link, is_stacked, dashed } = panel.spec;
+  const all = linesOf(panel.data.rows, dashed);
   const only = all.find(({ name }) => name === panel.choices.only);
   const lines = only ? [only] : all;
   const times = [...new Set(lines.flatMap(({ rows }) => [...rows.keys()]))].sort((a, b) => a - b);
@@ -105,9 +107,7 @@ export function drawSeries(panel) {
     };
     return el("button", button, swatch(line), el("span", {}, line.name), el("b", {}, latest));
   };
-  const y = valueAxis(
-    traces.flatMap((trace) => trace.y),
-    unit,
-  );
+  const heights = traces.flatMap((trace) => trace.y);
+  const y = valueAxis(heights, unit, unit === "number" && !is_stacked);
   panel.plot({ traces: () => traces, x: timeAxis(panel.scope), y, stops: times, read }, all.map(key));
 }

@@ -6,6 +6,7 @@ import { drillDown } from "./state.js";
 
 const MARKS = { ok: "✓", info: "i", warning: "!", critical: "✕", unknown: "?" }; // for those who see no colour
 const WORDS = ["text", "status", "time"];
+const PROSE_LENGTH = 28; // longer text wraps
 
 const badge = (level) =>
   el("span", { className: `badge ${level}` }, el("i", { ariaHidden: true }, MARKS[level]), level);
@@ -33,6 +34,11 @@ function sorted(rows, { name, sign }) {
   );
 }
 
+function contentOf(value, unit, { now }) {
+  if (unit === "status" && Object.hasOwn(MARKS, value)) return badge(value);
+  return unit === "time" && value !== null ? format.momentNear(value, now) : format.show(value, unit);
+}
+
 export function drawTable(panel) {
   const { columns, link } = panel.spec;
   const { order } = panel.choices;
@@ -46,15 +52,11 @@ export function drawTable(panel) {
   const line = (row) => {
     const target = drillDown(link, row);
     const cell = ({ name, unit }, index) => {
-      const content =
-        unit === "status" && Object.hasOwn(MARKS, row[name]) ? badge(row[name]) : format.show(row[name], unit);
-      return el(
-        "td",
-        { className: unit },
-        target
-          ? el("a", { href: target, tabIndex: index ? -1 : 0, draggable: false }, content)
-          : el("div", {}, content),
-      );
+      const content = contentOf(row[name], unit, panel.scope);
+      const className = unit === "text" && content.length > PROSE_LENGTH ? "text prose" : unit;
+      const inner = target ? el("a", { href: target, tabIndex: index ? -1 : 0, draggable: false }) : el("div");
+      inner.append(content);
+      return el("td", { className }, inner);
     };
     return el("tr", {}, columns.map(cell));
   };
