@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import closing
+from functools import cache
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -66,7 +67,12 @@ def clickhouse(stack, tmp_path_factory):
 
 
 def run(clickhouse, dashboard, sql, chosen, time_range):
-    return clickhouse.query_arrow(with_macros(with_variables(sql, dashboard, chosen), *time_range, STEP_S))
+    return result_of(clickhouse, with_macros(with_variables(sql, dashboard, chosen), *time_range, STEP_S))
+
+
+@cache  # dashboards share their variables and annotations
+def result_of(clickhouse, sql):
+    return clickhouse.query_arrow(sql)
 
 
 def shape_of(kind, panel):

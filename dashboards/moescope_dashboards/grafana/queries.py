@@ -24,6 +24,7 @@ MACROS = {
     "until": "toUnixTimestamp($__toTime)",
     "step_s": "toUInt32($__interval_s)",
 }
+NO_VALUES = "CAST([], 'Array(String)')"  # ClickHouse does not take emptyArrayString() for a constant
 # For the kinds whose result Grafana needs in another shape.
 RESHAPING = {
     Kind.SERIES: "grafana/series",
@@ -70,7 +71,7 @@ def with_variables(text: str, variables: Collection[str]) -> str:
             return MACROS[name]
         if type_name == "String":
             return f"decodeURLComponent('${{{name}:percentencode}}')" if name in variables else "''"
-        return _chosen_values(name) if name in variables else "emptyArrayString()"
+        return _chosen_values(name) if name in variables else NO_VALUES
 
     return PARAMETER.sub(lambda parameter: expression(*parameter.groups()), text)
 
@@ -79,9 +80,7 @@ def _chosen_values(name: str) -> str:
     """From `var-name=a&var-name=b`. No label holds a line break, so that can part them once decoded."""
     pairs = f"${{{name}:queryparam}}"
     lines = f"decodeURLComponent(replaceAll('&{pairs}', '&var-{name}=', '%0A'))"
-    return (
-        f"if('{pairs}' = 'var-{name}=$__all', emptyArrayString(), arrayPopFront(splitByChar('\\n', {lines})))"
-    )
+    return f"if('{pairs}' = 'var-{name}=$__all', {NO_VALUES}, arrayPopFront(splitByChar('\\n', {lines})))"
 
 
 def _within(outer: str, inner: str) -> str:
