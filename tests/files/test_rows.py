@@ -55,6 +55,7 @@ SPELLINGS = {
     "Swiss": sheet(";", ".'"),
     "American": sheet(",", ".,", "%m/%d/%y %I:%M:%S %p"),
     "decimal commas in quotes": sheet(",", ",", decimals=2),
+    "decimal commas in quotes, and points": sheet(",", ",."),
     "Unicode text": sheet("\t", lineterminator="\r\n").encode("utf-16"),
     "big-endian": b"\xfe\xff" + sheet("|").encode("utf-16-be"),
     "old Mac": sheet(lineterminator="\r"),

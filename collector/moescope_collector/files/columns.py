@@ -24,6 +24,7 @@ RANGES = {
     "gate_score": (-(2**24), 2**24),
     "latency_us": (0, 10**10),
 }
+KEYWORDS = ("prefill", "decode", *ROLES)
 TRUE = {"true", "1", "yes", "t", "y", "wahr", "vrai", "verdadero"}
 FALSE = {"false", "0", "no", "f", "n", "falsch", "faux", "falso", "", "\\n"}
 
@@ -82,7 +83,7 @@ def _label(table: Table, name: str) -> tuple[list[str], Array]:
     new_codes = np.zeros(len(spellings), np.int32)
     for code in np.flatnonzero(np.bincount(codes)).tolist():
         label = "" if spellings[code] == "\\N" else spellings[code]
-        label = label.lower() if name in ("phase", "role") else label
+        label = label.lower() if name in ("phase", "role") and label.lower() in KEYWORDS else label
         try:
             checks.checked_label(name, label)
             if name == "role" and label not in ("", *ROLES):

@@ -1,8 +1,8 @@
 """Opens CSV, as ClickHouse writes it and as spreadsheets save it."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator
 from functools import reduce
@@ -18,7 +18,6 @@ from moescope_collector.errors import UserError
 from moescope_collector.files.table import LABELS, REQUIRED, Table, check_columns, check_rows, find_columns
 
 SEPARATORS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 HEAD_BYTES, HEAD_LINES = 2**16, 100  # in which the header is looked for
 BLOCK_BYTES = 2**22
 LABEL = pa.dictionary(pa.int32(), pa.string())
@@ -59,17 +58,15 @@ def csv_columns(file: IO[bytes]) -> Table:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    if data.isascii() and b"\0" not in data[:HEAD_BYTES]:
+    encoding = json.detect_encoding(data)  # by the byte-order mark, or by the zeros of UTF-16
+    if encoding == "utf-8" and data.isascii():
         return data
-    from charset_normalizer import from_bytes
-
-    # A table of numbers is no language, so each encoding that fits at all is accepted, and the first wins.
-    fitting = from_bytes(data, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
-    texts = (match for encoding in ENCODINGS for match in fitting if encoding in match.could_be_from_charset)
-    for text in (str(match) for match in texts):
-        if "\0" not in text[:HEAD_BYTES] and re.search("(?i)layer|expert|count", text[:HEAD_BYTES]):
-            return text.encode().removeprefix(codecs.BOM_UTF8)
-    return b""
+    try:
+        return data.decode(encoding).encode()
+    except UnicodeError:
+        if encoding != "utf-8":
+            raise UserError(f"it starts as {encoding.upper()}, but is cut short or damaged.") from None
+    return data.decode("cp1252", "replace").encode()  # what Excel calls plain CSV
 
 
 def _find_header(data: bytes) -> Header:

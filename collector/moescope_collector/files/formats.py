@@ -1,6 +1,7 @@
 """Tells a file's format by its first bytes, whatever it is called."""
 
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ OTHER_FORMATS = {
     b"BZh9": PACKED,
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
 }
+# Not a title such as [Routing]. With a comment above it, JSON is still told where it is wrong.
+JSON_START = re.compile(rb'\A(?:\{|\[[\0\s]*(?:[]["{\d-]|\Z))|"logical_count"\s*:')
 NOT_TEXT = b"\x00\xef\xbb\xbf\xfe\xff \t\r\n"  # byte-order marks, the zeros of UTF-16, and space
 
 
@@ -84,7 +87,7 @@ def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
             raise UserError(cause)
     if not (text := head.lstrip(NOT_TEXT)) and size == len(head):
         raise UserError("it is empty.")
-    if text.startswith((b"{", b"[")):
+    if JSON_START.search(text):
         return from_arrays(json_arrays(file, size), experts)
     # Arrow takes a tenth of a second to import, and only tables need it.
     from moescope_collector.files.columns import from_columns

@@ -29,7 +29,7 @@ def read_numbers(table: Table) -> dict[str, Numbers]:
         column = table.columns[name]
         if not is_text(column):
             numbers[name] = _typed(name, column)
-        elif plain := _plain(column, table.has_comma_separators):
+        elif plain := _plain(column):
             numbers[name], marks = plain
             evidence |= marks
         else:
@@ -63,7 +63,7 @@ def _typed(name: str, column: pa.Array) -> Numbers:
     raise UserError(f"{name} must hold numbers, not {quoted(column.type)}.")
 
 
-def _plain(column: pa.Array, has_comma_separators: bool) -> tuple[Numbers, set[str]] | None:
+def _plain(column: pa.Array) -> tuple[Numbers, set[str]] | None:
     """The quick way, for numbers as programs write them. Also their decimal mark, if they show it."""
     if pa.types.is_dictionary(column.type) or column.type not in (pa.string(), pa.large_string()):
         return None
@@ -77,13 +77,8 @@ def _plain(column: pa.Array, has_comma_separators: bool) -> tuple[Numbers, set[s
             return None
     if not len(pointed := column.filter(pc.match_substring(column, "."))):
         return values, set()
-    # Where commas separate the cells, a point is the decimal mark.
-    if (
-        has_comma_separators
-        or not pc.all(pc.match_substring_regex(pointed[:1000], COULD_BE_THOUSANDS)).as_py()
-    ):
-        return values, {"."}
-    return None
+    is_in_doubt = pc.all(pc.match_substring_regex(pointed[:1000], COULD_BE_THOUSANDS)).as_py()
+    return None if is_in_doubt else (values, {"."})
 
 
 def _readings(table: Table, name: str) -> dict[str, Numbers]:
@@ -122,12 +117,13 @@ def _chosen(table: Table, name: str, options: dict[str, Numbers], evidence: set[
         return options["."]
     if len(evidence) == 1:
         return options[min(evidence)]
+    row = int(differs.argmax())
+    # A comma between cells all but rules out a decimal comma.
+    if table.has_comma_separators and (name in WHOLE_NUMBERS or "." in str(table.columns[name][row])):
+        return options["."]
     whole = [values for values in options.values() if not (values[differs] % 1).any()]
     if name in WHOLE_NUMBERS and len(whole) == 1:
         return whole[0]
-    row = int(differs.argmax())
-    if table.has_comma_separators and (name in WHOLE_NUMBERS or "." in str(table.columns[name][row])):
-        return options["."]
     low, high = sorted(values[row] for values in options.values())
     raise UserError(
         f"{table.place(name)(row)} is {quoted(table.columns[name][row])}, "
