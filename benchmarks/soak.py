@@ -37,7 +37,7 @@ KILLS = [
     (0.45, "collector", 25),
 ]
 PARTS = "SELECT count() FROM system.parts WHERE active AND database = currentDatabase()"
-TOTALS = "SELECT sum(token_count) FROM {} WHERE model = '{}' GROUP BY layer_idx, expert_idx ORDER BY layer_idx, expert_idx"
+TOTALS = "SELECT sum(token_count) FROM {} WHERE model = '{}' GROUP BY {cell} ORDER BY {cell}"
 
 done, tally, notifications = threading.Event(), Counter(), []
 sent = np.zeros((LAYERS, EXPERTS), np.uint64)
@@ -127,7 +127,10 @@ def verdict():
     http.get("/api/routing").raise_for_status()  # which waits for the rollups
     views = ["moe_expert_trace", *(f"moe_expert_history(span_s = {span})" for span in (10, 60, 3600))]
     exact = [
-        np.array_equal(np.array(sql(TOTALS.format(view, MODEL)).split(), np.uint64), sent[sent > 0])
+        np.array_equal(
+            np.array(sql(TOTALS.format(view, MODEL, cell="layer_idx, expert_idx")).split(), np.uint64),
+            sent[sent > 0],
+        )
         for view in views
     ]
     fired = sql("SELECT rule, summary FROM moe_alerts WHERE fired_at IS NOT NULL").splitlines()
