@@ -1,7 +1,9 @@
 """Every query of the committed JSON, on real ClickHouse, logged in as Grafana's read-only user."""
 
+import json
 import math
 import re
+import zlib
 from contextlib import closing
 from functools import cache
 from itertools import pairwise
@@ -13,6 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from grafana import COMMITTED, queries, with_macros, with_variables
+from moescope_collector.cache.events import store_batches
 from moescope_collector.store.clickhouse import Store
 from moescope_dashboards import catalogue
 from moescope_dashboards.catalogue.types import Kind, Unit
@@ -23,13 +26,14 @@ from traffic import Traffic
 
 AWKWARD = "it's \"a\" \\' $x ${model} 100% a+b,c&var-tenant=é\\"
 TRAFFIC = Traffic(model=AWKWARD, minutes=8)
+GATEWAY = "gateway/eu"
 RANGE = (TRAFFIC.since, TRAFFIC.until)
 STEP_S = 10
 ONE = {"replica": ["a"], "phase": ["decode"], "layer": ["2"], "tenant": ["acme"], "request": "a-0"}
 SEVERAL = {
     "replica": ["a", "b"],
     "phase": ["decode", "prefill"],
-    "layer": ["1", "4"],
+    "layer": ["1", "3", "4"],
     "tenant": ["acme", "initech", ""],
 }
 CASES = {
@@ -56,10 +60,45 @@ SHAPES = {
 COLUMN_TYPES = {Unit.TIME: "time", Unit.TEXT: "text", Unit.STATUS: "text"}
 
 
+def add_the_rest(store):
+    """What `Traffic` lacks: drift scores, an alert, a delivery, the collector's own counts and a gateway."""
+    times = list(range(TRAFFIC.since + 60, TRAFFIC.until, 60))
+    moments = pa.array([1000 * each for each in times], pa.timestamp("ms", "UTC"))
+    pairs = pa.map_(pa.string(), pa.string())
+
+    def insert(table, rows, same, **columns):
+        store.database.insert(table, pa.table({name: [each] * rows for name, each in same.items()} | columns))
+
+    scores = {"score": 6.0, "threshold": 4.0, "layer_ids": [1, 2, 4], "layer_scores": [1.0, 9.0, 2.0]}
+    for model in (AWKWARD, GATEWAY):
+        insert("drift_scores", len(times), same=scores | {"model": model}, timestamp=times)
+    insert(
+        "alert_episodes",
+        1,
+        same={"fingerprint": "1", "state": "firing", "starts_at": times[0], "fired_at": times[0]},
+        version=[times[0] * 10**9],
+        labels=pa.array([{"alertname": "HotExpert", "model": AWKWARD, "severity": "warning"}], pairs),
+        annotations=pa.array([{"summary": "<b>hot</b>"}], pairs),
+    )
+    insert(
+        "alert_deliveries", 1, same={"id": "1", "state": "failed"}, created=moments[:1], updated=moments[:1]
+    )
+    counts = {"rejected_records": 2, "lag_s": 1.0, "lagged_windows": 1, "stale_spans": 7}
+    insert("collector_reports", len(times), same=counts, timestamp=moments)
+    outcomes = (("miss", None, None), ("decision", "poet", 0.9), ("exact", "poet", 0.9))
+    events = [
+        [at, outcome, "acme", model, sure, None, 1] for at in times for outcome, model, sure in outcomes
+    ]
+    store_batches(
+        store, [zlib.compress(json.dumps({"id": 1, "gateway": GATEWAY, "events": events}).encode())]
+    )
+
+
 @pytest.fixture(scope="module")
 def clickhouse(stack, tmp_path_factory):
     path = tmp_path_factory.mktemp("clickhouse")
     with closing(Store.open(None, path)) as store:
+        add_the_rest(store)
         TRAFFIC.store_in(store)
     with closing(stack.log_in_as_grafana(path)) as client:
         assert client.command("SELECT currentUser(), getSetting('readonly')") == ["grafana", "1"]
@@ -114,6 +153,7 @@ def test_every_query_returns_what_its_panel_needs(clickhouse, name, case):
         if kind == "heatmap":
             check_grid(table)
         assert kind != "stat" or table.num_rows <= 1, place
+        assert case != "all" or table.num_rows, f"{place} is empty, so its rows were not checked"
 
 
 @pytest.mark.parametrize("case", ["all", "several"])
@@ -146,9 +186,18 @@ def test_the_lists_offer_what_was_stored(clickhouse):
         for kind, holder, sql in queries(dashboard)
         if kind == "variable"
     }
-    assert offered["model"] == [AWKWARD]
+    assert offered["model"] == [AWKWARD, GATEWAY]
+    assert offered["tenant"] == ["acme", "globex", "initech"]
     assert offered["layer"] == ["1", "2", "3", "4"]
     assert sorted(offered["phase"]) == ["decode", "prefill"]
+
+
+def test_an_annotation_is_text_and_not_html(clickhouse):
+    dashboard = COMMITTED["overview"]
+    sql = next(sql for _, holder, sql in queries(dashboard) if holder.get("name") == "Alerts")
+    assert run(clickhouse, dashboard, sql, *CASES["all"])["text"].to_pylist() == [
+        "HotExpert: &lt;b&gt;hot&lt;/b&gt;"
+    ]
 
 
 LABELS = st.text(st.sampled_from("'\"\\$%&=+,;{}()[]`#-/* aé漢_"), max_size=12)

@@ -44,7 +44,8 @@ def chart(dashboard: Dashboard, panel: Panel) -> Chart:
     )
     built.no_value(panel.empty)
     if panel.kind != Kind.STAT:  # the sentence is for an empty panel, and not for each missing value
-        built.override_by_field_type("number", _properties({"noValue": "-"}))
+        for field_type in ("number", "time"):
+            built.override_by_field_type(field_type, _properties({"noValue": "-"}))
         built.override_by_field_type("string", _properties({"noValue": "", "unit": UNITS[Unit.TEXT]}))
     if panel.link:
         link = drill_down(dashboard, panel, panel.link)
