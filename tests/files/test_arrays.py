@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from moescope_collector.errors import UserError
 from moescope_collector.files import Choice, checks, read_file, read_routing
+from support import ROOT
 
 COUNTS = np.array([[[0, 0, 0], [4, 1, 1]], [[0, 0, 0], [0, 0, 0]], [[0, 0, 0], [2, 2, 5]]])
 
@@ -211,3 +213,10 @@ def test_an_archive_that_expands_hugely_is_not_unpacked(saved, monkeypatch):
 def test_a_filter_that_the_file_cannot_honour_is_not_ignored(saved, choice):
     with pytest.raises(UserError, match="Leave out --"):
         read_file(saved(counts=COUNTS)).routing(choice, None)
+
+
+def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/import.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert (tmp_path / "routing.npz").exists()

@@ -1,4 +1,4 @@
-"""The routes that begin and end an import. Its windows go to /v1/logs in between."""
+"""The routes that begin, pace and end an import. Its windows go to /v1/logs."""
 
 from http import HTTPStatus
 from typing import Annotated
@@ -34,9 +34,17 @@ def import_routes(store: Store, access: Access) -> APIRouter:
         except ClickHouseError as error:
             raise unavailable(error) from None
 
+    @router.post("/wait", responses=away)
+    def wait_for_rollups() -> None:
+        """Answers once the rollups hold what was sent. An import that ran ahead would hold up live alerts."""
+        try:
+            store.rollups.catch_up()
+        except ClickHouseError as error:
+            raise unavailable(error) from None
+
     @router.post("/end", responses=away, max_body_size=MAX_BODY_BYTES)
     def end_import(offers: Offers) -> None:
-        """Notes that all their windows are stored. It answers once the rollups hold them."""
+        """Notes that all their windows are stored."""
         try:
             imports.complete(store, offers)
         except ClickHouseError as error:

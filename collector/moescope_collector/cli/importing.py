@@ -27,6 +27,7 @@ REQUEST_BYTES = (
     4 * 2**20
 )  # a small part of what the collector takes in at once, so that engines keep their turn
 REQUEST_ROWS = 2**15
+REQUEST_SPANS = 120  # of 10 seconds, each of which has its rollups computed
 WINDOW_ROWS = 16  # what a window costs beside its rows
 IN_FLIGHT = 2
 TRIES, RETRY_S = 30, 1
@@ -60,7 +61,6 @@ def send(client: CollectorClient, batches: list[Batch]) -> list[Claim]:
             windows = (window for batch, claim in new for window in batch.windows(claim))
             count = sum(batch.window_count for batch, _ in new)
             _post_all(client, _requests(progress.track(windows, count, description="Importing")))
-            progress.add_task("Summing up", total=None)
             client.request("POST", "/api/imports/end", json=offers)
     except UserError as error:
         raise UserError(f"{error} {RESUME}") from None
@@ -95,21 +95,24 @@ def _post(client: CollectorClient, body: bytes, tries: int = TRIES) -> None:
         outcome = logs.ExportLogsServiceResponse.FromString(reply.content).partial_success
         if outcome.rejected_log_records:
             raise UserError(f"The collector refused some windows: {outcome.error_message}.")
+        client.request("POST", "/api/imports/wait")
 
 
 def _requests(windows: Iterable[Window]) -> Iterator[bytes]:
-    request, size, rows = logs.ExportLogsServiceRequest(), 0, 0
-    for window in windows:
-        if not rows:
-            records = request.resource_logs.add().scope_logs.add().log_records
-        record = records.add(event_name=wire.EVENT_NAME)
-        _fill(record.body, wire.encode(window))
-        size += record.ByteSize()
-        rows += WINDOW_ROWS + len(window.buckets) * len(window.layer_ids)
-        if size >= REQUEST_BYTES or rows >= REQUEST_ROWS:
-            yield request.SerializeToString()
-            request, size, rows = logs.ExportLogsServiceRequest(), 0, 0
-    if rows:
+    windows = iter(windows)
+    while True:
+        request, size, rows, spans = logs.ExportLogsServiceRequest(), 0, 0, set()
+        records = request.resource_logs.add().scope_logs.add().log_records
+        for window in windows:
+            record = records.add(event_name=wire.EVENT_NAME)
+            _fill(record.body, wire.encode(window))
+            size += record.ByteSize()
+            rows += WINDOW_ROWS + len(window.buckets) * len(window.layer_ids)
+            spans.add(window.end_ns // 10**10)
+            if size >= REQUEST_BYTES or rows >= REQUEST_ROWS or len(spans) >= REQUEST_SPANS:
+                break
+        if not records:
+            return
         yield request.SerializeToString()
 
 

@@ -94,7 +94,9 @@ def _lay_out(rows: Trace, max_buckets: int) -> _Layout:
         place = np.empty_like(by_key)  # of each bucket in its window
         place[by_key] = np.arange(len(by_key)) - np.searchsorted(*[window[firsts][by_key]] * 2)
         window_keys = _mixed(window_keys, (place // max_buckets)[bucket])
-    order = np.argsort(groups(len(rows), window_keys)[0], kind="stable")
+    window, firsts = groups(len(rows), window_keys)
+    # In order of time, so that the collector rolls each span up once.
+    order = np.argsort(np.argsort(np.argsort(rows["time_ms"][firsts], kind="stable"))[window], kind="stable")
     window_keys, bucket_keys, rows = window_keys[order], bucket_keys[order], rows.at(order)
     starts = np.flatnonzero(np.concatenate([[True], window_keys[1:] != window_keys[:-1]]))
     cell_keys = _mixed(_mixed(_mixed(window_keys, bucket_keys), rows["layer_idx"]), rows["expert_idx"])

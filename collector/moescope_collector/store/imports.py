@@ -32,7 +32,6 @@ def claim(store: Store, offers: list[Offer]) -> list[Claim]:
 
 
 def complete(store: Store, offers: list[Offer]) -> None:
-    store.rollups.catch_up()  # so that the page is whole when the command gives its address
     for offer in offers:
         if done := _earliest(store, offer):
             store.database.run("imports/complete", **vars(done))
