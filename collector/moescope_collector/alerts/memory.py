@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from moescope_collector.analysis.rules import routing
-from moescope_collector.analysis.rules.finding import Finding, Move
+from moescope_collector.analysis.rules.finding import Finding, finding_from
 from moescope_collector.analysis.rules.imbalance import BalanceWatch, Reading
 from moescope_collector.analysis.rules.senders import Report, Roster, Sender
 from moescope_collector.analysis.rules.slow_rank import Suspect, Suspects
@@ -56,7 +56,7 @@ def from_bytes(data: bytes) -> Memory:
         index = json.loads(archive.read(INDEX))
         index["routed"] = {
             tuple(key): Routed(
-                routing.from_bytes(archive.read(str(number))), list(map(_finding, found)), *times
+                routing.from_bytes(archive.read(str(number))), list(map(finding_from, found)), *times
             )
             for number, (key, found, *times) in enumerate(index["routed"])
         }
@@ -69,7 +69,3 @@ def from_bytes(data: bytes) -> Memory:
     index["suspects"] = {tuple(key): Suspect(*each) for key, each in index["suspects"]}
     index["steps_for_gpus"] = [tuple(step) for step in index["steps_for_gpus"]]
     return Memory(**index)
-
-
-def _finding(stored: dict[str, Any]) -> Finding:
-    return Finding(**stored | {"moves": tuple(Move(*move) for move in stored["moves"])})

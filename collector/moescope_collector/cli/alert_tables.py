@@ -23,7 +23,9 @@ def print_alerts(episodes: list[dict[str, Any]], last: str, *, is_cut: bool) -> 
             "No alert is firing." if episodes else f"No alert is firing, and none has in the last {last}."
         )
     for each in firing:
-        console.print(alert_text(each["labels"], each["annotations"], _state(each, each["fired_s"])), "")
+        console.print(
+            alert_text(each["labels"], each["annotations"], _state(each, each["fired_s"])), "", crop=False
+        )
     table = _table("State", "Rule", "Where", "Since (UTC)", "Ended", "Summary")
     for each in episodes[len(firing) :]:
         words = (each["annotations"]["summary"], each["annotations"].get("resolution"))
@@ -44,7 +46,9 @@ def alert_text(labels: dict[str, str], annotations: dict[str, str], state: str) 
     )
     return Group(
         Text(title, f"bold {COLOURS[labels['severity']]}"),
-        Padding(Text(annotations["description"]), (0, 0, 0, 2), expand=False),
+        Padding(
+            Text(annotations.get("resolution") or annotations["description"]), (0, 0, 0, 2), expand=False
+        ),
         *(Text(f"  {link}", "dim", no_wrap=True, overflow="ignore") for link in links),
     )
 

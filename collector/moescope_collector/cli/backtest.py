@@ -48,7 +48,7 @@ def backtest_store(
     settings = load_settings(config)
     since, end = time_range(last or DEFAULT_LAST, until)
     has_own = config is not None or "alerts" in settings.model_fields_set
-    request = {"model": model, "since": since, "until": end}
+    request: dict[str, Any] = {"model": model, "since": since, "until": end}
     request |= {"settings": settings.alerts.model_dump(mode="json") if has_own else None}
     with _progress() as progress:
         task = progress.add_task("Judging", total=1)

@@ -1,0 +1,112 @@
+"""Reads what the rules judge, and feeds it to them."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from moescope_collector.alerts.monitor import Monitor, Score
+from moescope_collector.alerts.settings import PinnedBaseline
+from moescope_collector.analysis.history import History, Span
+from moescope_collector.analysis.rules.imbalance import GpuLoad
+from moescope_collector.analysis.rules.senders import SPAN_S, Report
+from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.database import Database
+from moescope_collector.store.history import find_routing, to_history
+from moescope_schema.imports import IMPORT_MARK
+
+WARM_UP_SPANS = 180  # of stored traffic, for a model that the rules do not know yet
+STEPS_AT_ONCE = 30
+END_OF_TIME = 2**32 - 1
+
+Row = TypeVar("Row", Report, GpuLoad)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One model over some steps, oldest first."""
+
+    reports: Sequence[Report]
+    spans: dict[int, list[tuple[str, Span]]]  # by the step's start: each phase's routing
+    loads: Sequence[GpuLoad]
+
+    def reports_in(self, since: float, until: float) -> Sequence[Report]:
+        first, end = (
+            bisect_left(self.reports, time_s, key=lambda each: each.end_s) for time_s in (since, until)
+        )
+        return self.reports[first:end]
+
+    def judge(self, monitor: Monitor, start_s: int) -> list[Score]:
+        """One step. An empty one does not move the monitor on, so its windows may still come."""
+        end_s = start_s + monitor.step_s
+        if not (reports := self.reports_in(start_s, end_s)):
+            return []
+        loads = [load for load in self.loads if load.start_s < end_s]
+        return monitor.judge_step(start_s, reports, self.spans.get(start_s, []), loads)
+
+
+def read_evidence(database: Database, monitor: Monitor, until: int, reports: Sequence[Report]) -> Evidence:
+    """From the monitor's cursor on."""
+    memory, model = monitor.memory, monitor.model
+    spans: dict[int, list[tuple[str, Span]]] = {}
+    if any(report.tokens for report in reports):
+        for phase, span in read_spans(database, model, memory.cursor_s, until, monitor.step_s):
+            spans.setdefault(int(span.start_s), []).append((phase, span))
+    since = memory.steps_for_gpus[0][0] if memory.steps_for_gpus else memory.cursor_s
+    loads = read_gpu_loads(database, model, since, until + SPAN_S) if spans else []
+    return Evidence(reports, spans, loads)
+
+
+def read_spans(database: Database, model: str, since: int, until: int, step_s: int) -> list[tuple[str, Span]]:
+    """Each phase's routing in each step that has any."""
+    table = database.read("alerts/routing", model=model, since=since, until=until, step_s=step_s)
+    spans = []
+    for phase, experts in sorted(
+        set(zip(table["phase"].to_pylist(), table["experts"].to_pylist(), strict=True))
+    ):
+        own = table.filter(pc.and_(pc.equal(table["phase"], phase), pc.equal(table["experts"], experts)))
+        history = to_history(own, experts, since, step_s)
+        spans += [(phase, history[index]) for index in range(len(history))]
+    return spans
+
+
+def read_reports(database: Database, model: str, since: float, until: float = END_OF_TIME) -> list[Report]:
+    """Imports are left out, and so the steps that they fill are never judged."""
+    period = {"since": int(since), "until": int(until)}
+    return _rows(Report, database.read("alerts/reports", model=model, import_mark=IMPORT_MARK, **period))
+
+
+def read_gpu_loads(database: Database, model: str, since: int, until: int) -> list[GpuLoad]:
+    return _rows(GpuLoad, database.read("alerts/gpu_loads", model=model, since=since, until=until))
+
+
+def _rows(kind: type[Row], table: pa.Table) -> list[Row]:
+    """By way of NumPy, which makes Python values several times faster than Arrow does."""
+    columns = (
+        column.to_pylist() if pa.types.is_list(column.type) else column.to_numpy().tolist()
+        for column in (table[name] for name in kind._fields)
+    )
+    return list(map(kind, *columns))
+
+
+def next_span_s(database: Database, model: str, since: int) -> int | None:
+    """The start of the first span from then on that has a window."""
+    rows = database.rows("alerts/next_window", model=model, import_mark=IMPORT_MARK, since=since)
+    return rows[0]["end_s"] // SPAN_S * SPAN_S if rows else None
+
+
+def warm_up_start_s(database: Database, model: str, until: int) -> int:
+    """0 for a model that has had no traffic."""
+    return int(
+        database.rows("alerts/warm_up_start", model=model, until=until, spans=WARM_UP_SPANS)[0]["since"]
+    )
+
+
+def read_pinned(store: Store, pin: PinnedBaseline, phase: str) -> History:
+    """Raises UserError if the range has no such traffic."""
+    since, until = int(pin.since.timestamp()), int(pin.until.timestamp())
+    since, until = (min(max(0, each), END_OF_TIME - 86_400) for each in (since, until))
+    return find_routing(store, pin.model, None, phase, since, until, max_spans=1).history

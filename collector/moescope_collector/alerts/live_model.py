@@ -1,0 +1,143 @@
+"""Follows one model in the store as its windows arrive."""
+
+from functools import partial
+
+from moescope_collector.alerts import episodes, evidence, memory
+from moescope_collector.alerts.metrics import Guard
+from moescope_collector.alerts.monitor import Monitor, Score
+from moescope_collector.alerts.settings import AlertSettings
+from moescope_collector.analysis.history import History
+from moescope_collector.analysis.rules.senders import SPAN_S, Report, complete_at_s
+from moescope_collector.store.clickhouse import Store
+
+LOOK_BACK_S = 600  # for senders, at the start and before one is called missing
+SAVE_EVERY_S = 300  # a restart judges the steps since then again
+RETRY_S = 2  # when a window that was due is not there
+
+
+class LiveModel:
+    def __init__(
+        self, store: Store, name: str, settings: AlertSettings, guard: Guard, latest_s: float, now_s: float
+    ) -> None:
+        """Takes up the stored memory, or else warms up from stored traffic, which ends at `latest_s`."""
+        self.name, self.latest_s = name, latest_s
+        self.due_s = now_s
+        self._store, self._database = store, store.database
+        self._guard = partial(guard, model=name)
+        self._pin = settings.baseline(name)
+        self._pins: dict[str, tuple[History | None, float]] = {}  # by phase, with when it was read
+        self._broken: set[str] | None = None  # the replicas, at the last look
+        self._has_news = True
+        self._saved_s, self._is_saved = now_s, True
+        self.monitor = Monitor(name, self._recall(now_s), settings, self._pinned, self._guard)
+
+    def _recall(self, now_s: float) -> memory.Memory:
+        self._store.rollups.catch_up()
+        pin = self._pin.model_dump_json() if self._pin else ""
+        since = evidence.warm_up_start_s(self._database, self.name, evidence.END_OF_TIME)
+        remembered = memory.Memory(now_s, since or int(self._look_back_s(now_s) // SPAN_S * SPAN_S), pin)
+        if stored := episodes.read_memory(self._database, self.name):
+            with self._guard("stored memory"):  # one that another release wrote may not load
+                if (recalled := memory.from_bytes(stored)).pin == pin:
+                    recalled.cursor_s = max(recalled.cursor_s, since)
+                    return recalled
+        return remembered
+
+    def _pinned(self, phase: str) -> History | None:
+        """A range that is still to come, or that could not be read, is tried again later."""
+        now_s = self.monitor.memory.looked_s
+        history, read_s = self._pins.get(phase, (None, 0))
+        if self._pin and history is None and now_s > max(read_s + SAVE_EVERY_S, self._pin.until.timestamp()):
+            with self._guard("pinned baseline"):
+                history = evidence.read_pinned(self._store, self._pin, phase)
+            self._pins[phase] = history, now_s
+        return history
+
+    def note_window(self, end_s: float) -> None:
+        if end_s > self.latest_s:
+            self.latest_s, self._has_news = end_s, True
+
+    def _look_back_s(self, now_s: float) -> float:
+        return max(0, min(now_s, self.latest_s) - LOOK_BACK_S)
+
+    @property
+    def _has_unjudged_windows(self) -> bool:
+        remembered = self.monitor.memory
+        return any(each.last.end_s >= remembered.cursor_s for each in remembered.roster.values())
+
+    @property
+    def is_behind(self) -> bool:
+        """Its findings are then those of the past."""
+        return self._has_unjudged_windows and self.monitor.complete_steps > 0
+
+    def evaluate(self, now_s: float) -> None:
+        """Judges the steps that are complete, or the first of them if they are many. Sets `due_s`."""
+        monitor = self.monitor
+        self.due_s = now_s + SPAN_S
+        is_expected = any(key[0] not in monitor.departed for key in monitor.memory.roster)
+        if not (self._has_news or is_expected or self._has_unjudged_windows):
+            monitor.hear([], now_s)
+            return
+        since, reports = self._look(now_s)
+        if self.is_behind:
+            self._judge(since, reports)
+        if self.is_behind:
+            self.due_s = now_s
+        elif monitor.awaited or self._has_unjudged_windows:
+            complete_s = complete_at_s(monitor.awaited, self._next_end_s())
+            self.due_s = min(self.due_s, complete_s if complete_s > now_s else now_s + RETRY_S)
+
+    def _next_end_s(self) -> int:
+        monitor = self.monitor
+        return monitor.memory.cursor_s + (monitor.complete_steps + 1) * monitor.step_s
+
+    def _look(self, now_s: float) -> tuple[float, list[Report]]:
+        """All reports from some time on, and that time."""
+        monitor, far_s = self.monitor, self._look_back_s(now_s)
+        ends = (each.last.end_s for each in monitor.memory.roster.values() if not each.is_late(now_s))
+        since = far_s if self._broken is None else max(far_s, min([monitor.memory.cursor_s, *ends]))
+        was_deaf = self._broken is None or self._store.writer.problem is not None
+        reports = evidence.read_reports(self._database, self.name, since)
+        monitor.hear(reports, now_s, was_deaf=was_deaf)
+        broken = {str(each.finding.subject["replica"]) for each in monitor.broken_replicas(now_s)}
+        if since > far_s and broken - (
+            self._broken or set()
+        ):  # a rank's clock may be behind, or its goodbye late
+            monitor.hear(evidence.read_reports(self._database, self.name, far_s), now_s)
+        self._broken, self._has_news = broken, False
+        self.latest_s = max([self.latest_s, *(each.end_s for each in reports[-1:])])
+        return since, reports
+
+    def _judge(self, reports_since: float, reports: list[Report]) -> None:
+        monitor, remembered = self.monitor, self.monitor.memory
+        if monitor.complete_steps > evidence.STEPS_AT_ONCE:  # skips a gap
+            next_s = evidence.next_span_s(self._database, self.name, remembered.cursor_s)
+            remembered.cursor_s = min(next_s or evidence.END_OF_TIME, self._next_end_s() - monitor.step_s)
+        starts = range(remembered.cursor_s, evidence.END_OF_TIME, monitor.step_s)
+        if not (starts := starts[: min(monitor.complete_steps, evidence.STEPS_AT_ONCE)]):
+            return
+        until = starts[-1] + monitor.step_s
+        if starts[0] < reports_since:
+            reports = evidence.read_reports(self._database, self.name, starts[0], until)
+        self._store.rollups.catch_up()
+        found = evidence.read_evidence(self._database, monitor, until, reports)
+        scores: list[Score] = [score for start_s in starts for score in found.judge(monitor, start_s)]
+        monitor.judge_gpus(found.loads)
+        # Steps that are empty will stay so, if later windows have come.
+        newest_s = max(each.last.end_s for each in remembered.roster.values())
+        remembered.cursor_s = max(remembered.cursor_s, min(until, int(newest_s // SPAN_S + 1) * SPAN_S))
+        self._is_saved = False
+        if scores:
+            with self._guard("drift scores"):
+                episodes.write_scores(self._database, self.name, scores)
+
+    def save(self, now_s: float, *, at_once: bool = False) -> None:
+        if at_once or (not self._is_saved and now_s - self._saved_s >= SAVE_EVERY_S):
+            self._saved_s = now_s
+            episodes.write_memory(self._database, self.name, self.monitor.memory)
+            self._is_saved = True
+
+    @property
+    def is_over(self) -> bool:
+        """Nothing is expected of it, and all that it knows is stored."""
+        return self._is_saved and not self._has_news and not self.monitor.memory.roster
