@@ -19,14 +19,17 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from moescope_collector.api.server import running_collector
 from moescope_collector.cli.client import CollectorClient
+from moescope_collector.cli.demo_webhook import showing_webhook
 from moescope_collector.cli.hot_table import hot_table
 from moescope_collector.cli.signals import on_stop
 from moescope_collector.data_folder import DataFolder
 from moescope_collector.errors import MissingExtraError, UserError
+from moescope_collector.notify.settings import NotifySettings
 from moescope_collector.settings import Settings, load_settings
 from moescope_schema.addresses import DEFAULT_HOST, redacted
 
 HOT_EXPERTS_SHOWN = 8
+SHORTEST_FOR_ALERT_S = 200  # half of it is prose, on which the rules warm up
 ENGINE = [sys.executable, "-P", "-m", "moescope_hooks.demo"]  # -P: import nothing from the current folder
 
 
@@ -37,26 +40,38 @@ def run_demo(model: str | None, duration_s: float | None, port: int | None) -> N
             raise MissingExtraError("demo", module)
     console = Console(markup=False, highlight=False)
     settings = load_settings(host=DEFAULT_HOST, port=port)
-    with suppress(KeyboardInterrupt), _collector(settings) as (collector, is_ours):
-        console.print(
-            f"The live page is at {redacted(collector.url)}/  (Ctrl-C stops the demo)", style="bold"
-        )
+    with suppress(KeyboardInterrupt), _collector(settings, console) as (collector, webhook_url):
+        page = f"{redacted(collector.url)}/?last_s=300"
+        console.print(f"The live page is at {page}  (Ctrl-C stops the demo)", style="bold", soft_wrap=True)
+        console.print(_about_alerts(webhook_url, duration_s))
         with _engine(collector, model, duration_s) as events:
             _Display(console, collector).follow(events)
-        if is_ours:
+        if webhook_url:
             console.print("Done. `moescope serve` brings back the page and SQL, with all that was recorded.")
 
 
+def _about_alerts(webhook_url: str | None, duration_s: float | None) -> str:
+    if duration_s is not None and duration_s < SHORTEST_FOR_ALERT_S:
+        return f"The rules must warm up, so an alert needs a --duration of {SHORTEST_FOR_ALERT_S} or more."
+    where = "that collector's receivers, and `moescope alerts` lists it"
+    where = f"a webhook of the demo's own, at {webhook_url}" if webhook_url else where
+    return f"The alert rules warm up on prose. When it turns to code, a drift alert goes to {where}."
+
+
 @contextmanager
-def _collector(settings: Settings) -> Iterator[tuple[CollectorClient, bool]]:
-    """The collector that is already set up, or else a new one; and whether it is new."""
+def _collector(settings: Settings, console: Console) -> Iterator[tuple[CollectorClient, str | None]]:
+    """The collector that is already set up, or else a new one and its webhook."""
     if settings.url or DataFolder(settings.data).collector_url():
         existing = CollectorClient.find(settings)
         existing.check()
-        yield existing, False
+        yield existing, None
         return
-    with running_collector(settings):
-        yield CollectorClient.find(settings), True
+    with showing_webhook(console) as url:
+        # In place of the config file's receivers, so that a demo pages nobody.
+        receivers = [{"name": "demo", "type": "webhook", "url": url}]
+        settings.notify = NotifySettings.model_validate({"receivers": receivers, "group_interval": "5s"})
+        with running_collector(settings):
+            yield CollectorClient.find(settings), url
 
 
 @contextmanager

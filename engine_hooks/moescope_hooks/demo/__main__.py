@@ -13,8 +13,12 @@ from moescope_hooks.demo.models import DemoError, DemoModel, load, tiny
 from moescope_hooks.demo.traffic import KINDS, batches
 
 WINDOW_S = 2.0  # short, so that the page moves
-SECONDS_PER_KIND = 45.0  # when there is no duration to halve
+SECONDS_PER_KIND = 60.0  # when there is no duration to halve
+# The collector's rules warm up on 8 spans with traffic. Then two more show that they keep quiet.
+SPAN_S, WARM_UP_SPANS = 10, 10
+TENANTS = {"prose": "book-club", "code": "code-assistant"}
 SECONDS_PER_REPORT = 1.0
+SAMPLE_RATE = 0.1
 
 loaded = threading.Event()
 stopping = threading.Event()
@@ -35,17 +39,21 @@ def stop_when_input_closes() -> None:
         os._exit(0)  # a download cannot be interrupted gently, and there is nothing to deliver yet
 
 
-def send(model: DemoModel, kind: str, seconds: float) -> None:
-    """Generates from padded batches of one kind of text. At least one batch runs."""
+def send(model: DemoModel, kind: str, seconds: float, spans: int = 1) -> None:
+    """Generates from padded batches of one kind of text. On a slow machine, it goes on to fill `spans`."""
     report(traffic=kind, model=model.name, seconds=seconds, since=time.time())
     started = reported = time.monotonic()
     requests = tokens = 0
-    with instrument(model.hf_model, model=model.name, window_s=WINDOW_S) as hooks:
+    busy_spans = set()
+    with instrument(model.hf_model, model=model.name, window_s=WINDOW_S, sample_rate=SAMPLE_RATE) as hooks:
         for prompts in batches(kind):
-            tokens += model.generate(prompts, stopping)
+            ids = [f"{kind}-{requests + row}" for row in range(len(prompts))]
+            with hooks.requests(tenants=[TENANTS[kind]] * len(prompts), ids=ids):
+                tokens += model.generate(prompts, stopping)
+            busy_spans.add(time.time() // SPAN_S)
             requests += len(prompts)
             now = time.monotonic()
-            is_last = stopping.is_set() or now - started >= seconds
+            is_last = stopping.is_set() or (now - started >= seconds and len(busy_spans) >= spans)
             if is_last or now - reported >= SECONDS_PER_REPORT:
                 report(requests=requests, tokens=tokens, elapsed_s=now - started)
                 reported = now
@@ -65,11 +73,13 @@ def main(model: str | None, duration_s: float | None) -> None:
         for turn in range(len(KINDS)) if duration_s else count():
             if stopping.is_set():
                 break
-            send(
-                demo_model,
-                KINDS[turn % len(KINDS)],
-                duration_s / len(KINDS) if duration_s else SECONDS_PER_KIND,
-            )
+            kind = KINDS[turn % len(KINDS)]
+            if duration_s:
+                send(demo_model, kind, duration_s / len(KINDS))
+            elif turn == 0:
+                send(demo_model, kind, WARM_UP_SPANS * SPAN_S, WARM_UP_SPANS)
+            else:
+                send(demo_model, kind, SECONDS_PER_KIND)
     except (DemoError, UnsupportedModelError) as error:
         report(error=str(error))
 
