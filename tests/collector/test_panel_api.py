@@ -59,14 +59,19 @@ def test_a_heatmap_holds_the_chosen_traffic(collector, fleet):
     np.testing.assert_allclose([row["values"] for row in answer["rows"]], expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("label", ["it's", "a\\", "\\N", "'] OR 1 --", "{model:String} %s $x$", "租户"])
-def test_any_label_is_bound_as_itself(collector, name, label):
+def test_any_label_is_bound_as_itself(collector, name):
+    labels = ["it's", "a\\", "\\N", "'] OR 1 --", "{model:String} %s $x$", "租户"]
+    counts = [[[1, 3]], [[9, 1]]]
     collector.send(
-        make_window(name + label, [[[1, 3]], [[9, 1]]], buckets=(Bucket("", label), Bucket("", "b")))
+        *(make_window(name + each, counts, buckets=(Bucket("", each), Bucket("", "b"))) for each in labels)
     )
-    chosen = {"model": name + label, "tenant": label}
-    wait_until(lambda: collector.http.get(HEATMAP, params=chosen).json()["rows"])
-    assert collector.http.get(HEATMAP, params=chosen).json()["rows"][0]["values"] == [0.5, 1.5]
+
+    def values(label):
+        rows = collector.http.get(HEATMAP, params={"model": name + label, "tenant": label}).json()["rows"]
+        return [row["values"] for row in rows]
+
+    wait_until(lambda: all(map(values, labels)), 120)  # the rollups by tenant follow the others
+    assert list(map(values, labels)) == [[[0.5, 1.5]]] * len(labels)
 
 
 @pytest.mark.parametrize(
