@@ -101,6 +101,7 @@ def test_an_array_that_could_be_counts_or_ids_needs_the_number_of_experts(saved)
     assert read_routing(path, experts=4).counts.tolist() == ids.tolist()
     assert read_routing(path, experts=16).counts.sum(axis=(0, 2)).tolist() == [200] * 3
     assert "could hold counts or the ids" in refusal(saved(ids[:, 0]))
+    assert "could hold counts or the ids" in refusal(saved(ids % 5))
     assert "Going by the highest id, a layer has 16" in read_file(saved(ids=ids)).notes[0]
 
 

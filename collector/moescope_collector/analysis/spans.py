@@ -23,7 +23,7 @@ class Routing:
 
 def all_gates(gate_sums: NDArray[Any], gated: NDArray[Any], counts: NDArray[Any]) -> Grid:
     """The gate sums of all picks, from those of the `gated` ones. NaN where no pick has a weight."""
-    scale = np.divide(counts, gated, out=np.where(counts > 0, np.nan, 0.0), where=gated > 0)
+    scale: Grid = np.divide(counts, gated, out=np.where(counts > 0, np.nan, 0.0), where=gated > 0)
     return np.multiply(gate_sums, scale, out=scale)
 
 

@@ -75,7 +75,7 @@ def make_tiers(span: Span, later: Span | None, hot: Size, cold: Size, by: str | 
     tier = np.where(
         rank < hot_count[:, None], HOT, np.where(rank >= experts - cold_count[:, None], COLD, WARM)
     )
-    return Tiers(layer_ids, tier, order, by, traffic, later and _later(later, layer_ids, experts))
+    return Tiers(layer_ids, tier, order, by, traffic, _later(later, layer_ids, experts) if later else None)
 
 
 def _check_sizes(hot: Size, cold: Size, experts: int) -> None:

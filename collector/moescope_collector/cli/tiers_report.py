@@ -40,8 +40,8 @@ def tiers_report(tiers: Tiers, routing: Routing, scored_on: str | None, notes: l
         "expert_share": (counts / counts.sum()).tolist(),
         "token_share": tiers.shares(now.tokens),
         "gate_share": tiers.shares(now.gate_mass),
-        "later_token_share": tiers.shares(later and later.tokens),
-        "later_gate_share": tiers.shares(later and later.gate_mass),
+        "later_token_share": tiers.shares(later.tokens if later else None),
+        "later_gate_share": tiers.shares(later.gate_mass if later else None),
     }
     return {
         "model": routing.model,
@@ -75,8 +75,8 @@ def tiers_csv(tiers: Tiers) -> str:
     grids = {
         "tokens": now.tokens,
         "gate_mass": now.gate_mass,
-        "later_tokens": later and later.tokens,
-        "later_gate_mass": later and later.gate_mass,
+        "later_tokens": later.tokens if later else None,
+        "later_gate_mass": later.gate_mass if later else None,
     }
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["layer_idx", "expert_idx", "tier", "rank", *grids])

@@ -11,7 +11,7 @@ from moescope_collector.analysis.spans import part
 from moescope_collector.errors import UserError
 from moescope_collector.files import checks, ids
 from moescope_collector.files.checks import Array, check_numbers, place_in, quoted
-from moescope_collector.files.dump import WINDOW_S, Dump
+from moescope_collector.files.dump import Dump, untimed
 from moescope_schema.limits import MAX_EXPERTS, MAX_LAYER_ID
 
 SGLANG_COUNTS = "logical_count"
@@ -120,7 +120,7 @@ def _from_counts(arrays: Arrays, name: str, counts: Array, experts: int | None) 
             check_numbers(grid, place_in(key, grid.shape), low=low, may_be_unknown=key == "gate_sums")
             grids[key] = grid.reshape(shape)
     has_times = arrays.find("timestamps") is not None
-    starts_s = _times(arrays, shape[0]) if has_times else np.arange(shape[0]) * WINDOW_S
+    starts_s = _times(arrays, shape[0]) if has_times else untimed(shape[0])
     history = History(starts_s, np.arange(shape[1]), counts.reshape(shape), **grids)
     if name != SGLANG_COUNTS or has_times or shape[0] == 1:
         return Dump(history, has_times)
@@ -159,7 +159,7 @@ def _with_sampled_gates(dump: Dump, arrays: Arrays) -> Dump:
     if history.gate_sums is None and arrays.find(*GATES) and arrays.find("request_tokens"):
         sample = _from_ids(arrays, name, arrays.numbers(name), history.counts.shape[2])
         if np.array_equal(sample.history.counts, history.counts[: (known := len(sample.history))]):
-            gate_sums = np.full(history.counts.shape, np.nan, np.float32)
+            gate_sums: Array = np.full(history.counts.shape, np.nan, np.float32)
             gate_sums[:known] = sample.history.gate_sums
             note = f"Gate weights come from the first {known} of its {len(history)} requests."
             notes = (note,) if known < len(history) else ()

@@ -13,6 +13,10 @@ from moescope_collector.files.choice import Choice
 WINDOW_S = 10.0  # between windows that have no times
 
 
+def untimed(spans: int) -> NDArray[np.float64]:
+    return np.arange(spans, dtype=np.float64) * WINDOW_S
+
+
 @dataclass(frozen=True, eq=False)
 class Dump:
     history: History  # its grids keep the file's own types, which take less memory

@@ -8,14 +8,16 @@ from moescope_collector.analysis.history import History
 from moescope_collector.errors import UserError
 from moescope_collector.files import checks
 from moescope_collector.files.checks import Array, check_numbers, place_in
-from moescope_collector.files.dump import WINDOW_S, Dump
+from moescope_collector.files.dump import Dump, untimed
 from moescope_schema.limits import MAX_EXPERTS, MAX_LAYERS
 
 AXES = ("token", "layer", "pick")
 MAX_TOP_K = 32  # a longer last axis is taken for experts
+USUAL_TOP_K = 12
 SPANS, LEAST_SPAN_TOKENS = 16, 16  # how tokens are cut up when the file does not mark its requests
 MAX_REQUEST_SPANS = 256
 BLOCK_PICKS = 2**18  # counted at once, so that the working arrays stay in the cache
+BROKEN_SHARE = 0.95
 SAMPLE_ROWS = 4096
 
 
@@ -29,7 +31,10 @@ def could_be_ids(array: Array) -> bool:
         return False
     rows = array.reshape(-1, array.shape[-1])
     rows = rows[(rows > 0).any(axis=1)][:SAMPLE_ROWS].astype(np.float64)
-    if not len(rows) or (rows % 1).any() or _has_repeats(rows).mean() > 0.5:
+    if not len(rows) or (rows % 1).any():
+        return False
+    is_tall = len(array) >= LEAST_SPAN_TOKENS and array.shape[-1] <= USUAL_TOP_K
+    if not is_tall and _has_repeats(rows).mean() > 0.5:  # a token seldom picks one expert twice
         return False
     # Every layer sees the same tokens, so its counts have the same sum. Ids do not, if they vary.
     first = array.reshape(-1, *array.shape[-2:])[0]
@@ -39,7 +44,7 @@ def could_be_ids(array: Array) -> bool:
 
 
 def count_ids(name: str, ids: Array, gates: Array | None, lengths: Array | None, experts: int | None) -> Dump:
-    """`lengths` has the tokens of each request. Id -1 is no pick, and nor is a row of zeros."""
+    """`lengths` has the tokens of each request. Id -1 is no pick."""
     if ids.ndim not in (2, 3) or not ids.size:
         raise UserError(f"{name} must be [tokens, layers, top_k] and not empty, not {list(ids.shape)}.")
     ids = ids.reshape(len(ids), -1, ids.shape[-1])
@@ -61,20 +66,23 @@ def count_ids(name: str, ids: Array, gates: Array | None, lengths: Array | None,
     checks.check_shape(len(edges) - 1, layers, experts)
     counts = np.zeros((len(edges) - 1, layers, experts))
     gate_sums = None if gates is None else np.zeros_like(counts)
+    is_dense = ~ids.any(axis=0).any(axis=1) & (top_k > 1 or tokens >= LEAST_SPAN_TOKENS)
     block = max(1, max(BLOCK_PICKS, layers * experts) // (layers * top_k))
     for span, (start, end) in enumerate(pairwise(edges)):
         for first in range(start, end, block):
             some = slice(first, min(end, first + block))
-            cells = _cells(ids[some], experts)
+            cells = _cells(ids[some], is_dense, experts)
             counts[span] += _summed(cells, None, layers, experts)
             if gates is not None and gate_sums is not None:
                 gate_sums[span] += _summed(cells, gates[some].ravel(), layers, experts)
     if not counts.any():
         raise UserError(f"{name} is all zero or -1: no routing was recorded.")
     rows = ids[:: 1 + tokens * layers // SAMPLE_ROWS].reshape(-1, top_k)
-    if len(rows := rows[(rows > 0).any(axis=1)]) and _has_repeats(rows).mean() > 0.5:
-        raise UserError(f"most tokens in {name} pick one expert twice, so these are not a router's ids.")
-    history = History(np.arange(len(counts)) * WINDOW_S, np.arange(layers), counts, gate_sums)
+    if len(rows := rows[(rows > 0).any(axis=1)]) and (repeats := _has_repeats(rows).mean()):
+        if repeats > BROKEN_SHARE:
+            raise UserError(f"nearly all tokens in {name} pick one expert twice, which no router does.")
+        notes.append("Some tokens picked one expert twice. Unless the router can, the capture is broken.")
+    history = History(untimed(len(counts)), np.arange(layers), counts, gate_sums)
     return Dump(history, top_k=min(top_k, experts), notes=tuple(notes))
 
 
@@ -91,14 +99,13 @@ def _edges(tokens: int, lengths: Array | None) -> list[int]:
     return [int(starts[span * (len(starts) - 1) // spans]) for span in range(spans + 1)]
 
 
-def _cells(ids: Array, experts: int) -> Array:
+def _cells(ids: Array, is_dense: Array, experts: int) -> Array:
     """Each pick's place in `[layers, 1 + experts]`, whose first column takes what is no pick."""
     cells = ids.astype(np.intp) + 1
+    # Engines leave zeros for dense layers, and for tokens that they did not capture.
+    cells[:, is_dense] = 0
     if ids.shape[2] > 1:
-        # Engines leave zeros for dense layers and for tokens that they did not capture.
-        tokens, layers = np.nonzero((ids[:, :, 0] == 0) & (ids[:, :, 1] == 0))
-        is_empty = ~ids[tokens, layers].any(axis=1)
-        cells[tokens[is_empty], layers[is_empty]] = 0
+        cells[~ids.reshape(len(ids), -1).any(axis=1)] = 0
     cells += np.arange(ids.shape[1])[:, None] * (1 + experts)
     return cells.ravel()
 

@@ -32,7 +32,8 @@ def json_arrays(file: IO[bytes], size: int) -> Arrays:
 
 def from_lists(name: str, value: Any) -> Array:
     """NumPy would take true for 1, and does not say where an array is ragged."""
-    shape, first = [], value
+    shape: list[int] = []
+    first = value
     while isinstance(first, list | tuple) and len(shape) < MAX_DEPTH:
         shape.append(len(first))
         first = first[0] if first else 0

@@ -16,7 +16,7 @@ from moescope_collector.errors import UserError
 from moescope_collector.files import checks
 from moescope_collector.files.arrays import UNNAMED, Arrays, from_arrays
 from moescope_collector.files.checks import Array, check_numbers, place_in
-from moescope_collector.files.dump import WINDOW_S, Dump
+from moescope_collector.files.dump import Dump, untimed
 from moescope_collector.files.json_file import from_lists
 from moescope_collector.files.torch_file import Tensor, TorchFile
 from moescope_schema.limits import MAX_EXPERTS
@@ -65,7 +65,7 @@ def from_records(files: Iterable[TorchFile], experts: int | None) -> Dump:
     order = sorted(passes)
     labels = np.array([min(phases[each]) if len(phases[each]) == 1 else "" for each in order])
     grids = np.stack([passes.pop(each) for each in order])
-    history = History(np.arange(len(order)) * WINDOW_S, np.arange(shape[0]), grids)
+    history = History(untimed(len(order)), np.arange(shape[0]), grids)
     return Dump(history, phases=labels if any(labels) else None, notes=(ONE_RANK,) if ranks == 1 else ())
 
 

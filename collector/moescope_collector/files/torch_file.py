@@ -77,7 +77,9 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return lambda: OrderedDict()
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda stored, offset, shape, strides, *_: Tensor(*stored, offset, shape, strides)
+            return lambda stored, offset, shape, strides, *_: Tensor(
+                stored[0], stored[1], offset, shape, strides
+            )
         if (module, name) == ("torch._utils", "_rebuild_tensor_v3"):
             return lambda stored, *rest: Tensor(rest[5], stored[1], *rest[:3])
         if (module, name) == ("torch.storage", "UntypedStorage"):

@@ -103,7 +103,7 @@ class Trace:
         is_used = is_measured if is_measured.any() else ~np.isnan(self["latency_us"])
         total_us = summed(cells[is_used], self["latency_us"][is_used], shape)
         if is_measured.any():
-            steps = summed(cells[is_used], None, shape)
+            steps: Array = summed(cells[is_used], None, shape)
         else:
             _, firsts = self.where(is_used).groups(*SENDER, "time_ms", "layer_idx")
             steps = np.bincount(layer[is_used][firsts], minlength=shape[0])[:, None]

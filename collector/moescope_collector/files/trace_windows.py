@@ -92,7 +92,8 @@ def _lay_out(rows: Trace, max_buckets: int) -> _Layout:
         bucket, firsts = groups(len(rows), window, bucket_keys)
         by_key = np.lexsort((bucket_keys[firsts], window[firsts]))
         place = np.empty_like(by_key)  # of each bucket in its window
-        place[by_key] = np.arange(len(by_key)) - np.searchsorted(*[window[firsts][by_key]] * 2)
+        owners = window[firsts][by_key]
+        place[by_key] = np.arange(len(by_key)) - np.searchsorted(owners, owners)
         window_keys = _mixed(window_keys, (place // max_buckets)[bucket])
     window, firsts = groups(len(rows), window_keys)
     # In order of time, so that the collector rolls each span up once.

@@ -13,7 +13,7 @@ import numpy as np
 from moescope_collector.analysis.spans import joined, part
 from moescope_collector.errors import UserError
 from moescope_collector.files.checks import FIRST_DATE_S, Array, check_numbers, place_in
-from moescope_collector.files.dump import WINDOW_S, Dump
+from moescope_collector.files.dump import WINDOW_S, Dump, untimed
 from moescope_schema.imports import IMPORT_MARK, Claim, Offer
 from moescope_schema.window import Bucket, Source, Status, Window
 
@@ -58,7 +58,7 @@ def dump_batch(dump: Dump, naming: Naming) -> Batch:
     if not dump.has_times:
         for phase, spans in parts.items():
             spans = joined(spans, UNTIMED_WINDOWS)
-            parts[phase] = replace(spans, starts_s=np.arange(len(spans)) * WINDOW_S)
+            parts[phase] = replace(spans, starts_s=untimed(len(spans)))
     # Each window's phase, place in its part and time, and a hash of all that it holds.
     listed = []
     for phase, spans in parts.items():

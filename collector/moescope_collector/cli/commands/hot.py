@@ -39,7 +39,13 @@ def hot(
     """List the hottest (layer, expert) pairs."""
     if file is None:
         length = last or DEFAULT_LAST
-        asked = {"model": model, "revision": revision, "phase": phase, "limit": limit, "later": True}
+        asked: dict[str, object] = {
+            "model": model,
+            "revision": revision,
+            "phase": phase,
+            "limit": limit,
+            "later": True,
+        }
         asked |= {"last_s": seconds(length, "--last"), "until": until and time_range(length, until)[1]}
         parameters = {name: value for name, value in asked.items() if value is not None}
         report = collector().json("GET", "/api/routing", params=parameters)
