@@ -103,6 +103,12 @@ def test_slack_gets_a_title_the_story_and_links():
     assert message["blocks"][3]["text"]["text"].startswith("Resolved: ")
 
 
+def test_slack_says_nothing_twice():
+    message = slack.payload(delivery(wordy(1, "HotExpert: 2 is above 1")))
+    assert message["text"] == "[1 firing] HotExpert on dsv3: 2 is above 1"
+    assert message["blocks"][1]["text"]["text"] == "Warning: HotExpert: 2 is above 1"
+
+
 PIECES = ["<!channel>", "<http://x|y>", "&", "*", "|", ">", "\n", " ", "\0", "\U0001f525", '"', "a" * 149]
 
 

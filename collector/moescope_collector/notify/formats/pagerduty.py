@@ -36,8 +36,7 @@ def _trigger(delivery: Delivery, external_url: str) -> dict[str, Any]:
         "client_url": external_url,
         "links": [{"href": url, "text": title} for title, url in text.links(worst).items()],
         "payload": {
-            "summary": text.cut(f"{text.subject(delivery)}: {text.summary(worst)}", MAX_SUMMARY - len(more))
-            + more,
+            "summary": text.cut(text.headline(delivery, worst), MAX_SUMMARY - len(more)) + more,
             "severity": SEVERITIES[rank(worst)],
             "timestamp": text.rfc3339(min(alert.starts_s for alert in alerts)),
             "source": "moescope",

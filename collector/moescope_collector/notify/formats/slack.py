@@ -7,7 +7,15 @@ from urllib.parse import quote
 
 from moescope_collector.alerts.alert import Alert
 from moescope_collector.notify.delivery import Delivery
-from moescope_collector.notify.formats.text import cut, encoded, first_within, links, subject, summary
+from moescope_collector.notify.formats.text import (
+    cut,
+    encoded,
+    first_within,
+    headline,
+    links,
+    subject,
+    summary,
+)
 from moescope_collector.notify.post import Request
 from moescope_collector.notify.settings import Slack
 
@@ -24,19 +32,18 @@ def request(receiver: Slack, delivery: Delivery, external_url: str) -> Request:
 def payload(delivery: Delivery) -> dict[str, Any]:
     alerts = delivery.message
     counts = {"firing": len(delivery.firing), "resolved": len(delivery.resolved)}
-    title = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    title = f"[{title}] {subject(delivery)}"
+    tally = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     entries = (
         _blocks(alert, is_described=place == 0 or len(alerts) <= MAX_DESCRIBED)
         for place, alert in enumerate(alerts[:MAX_ALERTS])
     )
     shown = first_within(entries, MAX_BLOCK_BYTES)
-    blocks = [{"type": "header", "text": _plain(title, MAX_HEADER)}]
+    blocks = [{"type": "header", "text": _plain(f"[{tally}] {subject(delivery)}", MAX_HEADER)}]
     blocks += [block for entry in shown for block in entry]
     if left_out := len(alerts) - len(shown):
         blocks.append({"type": "section", "text": _plain(f"And {left_out} more.", MAX_SECTION)})
     return {
-        "text": _escaped(f"{title}: {summary(alerts[0])}", 500),  # what a phone shows
+        "text": _escaped(f"[{tally}] {headline(delivery, alerts[0])}", 500),  # what a phone shows
         "mrkdwn": False,
         "unfurl_links": False,
         "blocks": blocks,
@@ -48,7 +55,8 @@ def _blocks(alert: Alert, is_described: bool) -> list[dict[str, Any]]:
     status = "resolved" if alert.state == "resolved" else alert.labels.get("severity", "firing")
     lines = [f"{status.capitalize()}: {summary(alert)}"]
     if is_described:
-        lines.append(alert.annotations.get("description", ""))
+        description = alert.annotations.get("description", "").splitlines()
+        lines += [line for line in description if line.rstrip(".") != summary(alert).rstrip(".")]
     labels = ", ".join(f"{k}={v}" for k, v in alert.labels.items() if k != "severity") or status
     footer = [_plain(labels, 500)]
     urls = {title: html.escape(quote(url, safe="%/:?#@&=+,;[]")) for title, url in links(alert).items()}

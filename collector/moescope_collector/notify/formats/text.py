@@ -53,6 +53,11 @@ def subject(delivery: Delivery) -> str:
     return ", ".join(rules) + (f" on {model}" if model else "")
 
 
+def headline(delivery: Delivery, alert: Alert) -> str:
+    rule = alert.labels.get("alertname", "")
+    return f"{subject(delivery)}: {summary(alert).removeprefix(f'{rule}: ')}"
+
+
 def links(alert: Alert) -> dict[str, str]:
     """Addresses by their titles."""
     found = {title: alert.annotations.get(name, "") for name, title in LINKS.items()}
