@@ -55,6 +55,8 @@ export class Annotations {
         el("b", {}, error ? "failed" : rows.length),
       );
     };
-    fill(byId("annotations"), this.kinds.filter(({ rows, error }) => rows.length || error).map(key));
+    const keys = this.kinds.filter(({ rows, error }) => rows.length || error).map(key);
+    // Some panels show more than one model, but the marks are always the chosen one's.
+    fill(byId("annotations"), keys.length > 0 && el("span", {}, `On ${chosen().get("model")}:`), keys);
   }
 }

@@ -57,7 +57,7 @@ export function valueAxis(values, unit, isScore = false) {
   const range = [low && low - margin, high + margin];
   const ticks = (pixels) => {
     const size = unit === "seconds" ? format.secondsInUnit(high / 2) : 1;
-    const step = size * roundStep((high - low) / size / Math.max(3, pixels / 36));
+    const step = size * roundStep((high - low) / size / Math.max(3, pixels / 28));
     const positions = multiples(unit === "count" ? Math.max(1, step) : step, ...range);
     return positions.map((at) => [at, format.tick(at, unit)]);
   };

@@ -9,6 +9,7 @@ const PRESETS = new Map([
   [30, "30 seconds"],
   [300, "5 minutes"],
   [900, "15 minutes"],
+  [1800, "30 minutes"],
   [3600, "hour"],
   [21_600, "6 hours"],
   [86_400, "day"],

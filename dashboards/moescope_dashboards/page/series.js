@@ -49,7 +49,9 @@ function tracesOf(lines, times, isStacked) {
       marker: { size: y.map((_, index) => (isAlone(index) ? 6 : 0)), opacity: 1, line: { width: 0 } },
     };
   });
-  return isStacked ? [...traces.map((trace, index) => areaUnder(trace, lines[index])).reverse(), ...traces] : traces;
+  if (!isStacked) return traces;
+  const areas = traces.map((trace, index) => areaUnder(trace, lines[index]));
+  return [...areas.reverse(), ...traces.reverse()]; // the lower on top, so a layer of nothing shows no line
 }
 
 function areaUnder({ x, y }, line) {

@@ -48,9 +48,10 @@ def _table(panel: Json, _: Frame) -> RenderableType:
     for column in panel["columns"]:
         is_words = column["unit"] in WORDS
         table.add_column(plain(column["title"]), justify="left" if is_words else "right", overflow="fold")
-    for row in panel["rows"][:MAX_LINES]:
+    room = min(MAX_LINES, panel["height"])
+    for row in panel["rows"][:room]:
         table.add_row(*(shown(row[column["name"]], column["unit"]) for column in panel["columns"]))
-    return Group(table, *_more(panel["rows"]))
+    return Group(table, *_more(panel["rows"], room))
 
 
 def _series(panel: Json, frame: Frame) -> RenderableType:
@@ -96,6 +97,8 @@ def _heatmap(panel: Json, frame: Frame) -> RenderableType:
     bands = [rows[first : first + size] for first in range(0, len(rows), size)]
     labels = [band[0]["y"] + (f"..{band[-1]['y']}" if len(band) > 1 else "") for band in bands]
     width, is_timed = _room(frame, labels), panel["kind"] == "time_heatmap"
+    if not is_timed and len(x) < width:
+        width -= width % len(x)  # so that all cells are as wide
     low, high = _extent(value for value, _, _ in cells)
     lines = []
     for label, band in zip(labels, bands, strict=True):
@@ -123,8 +126,8 @@ def _name(title: str, label: str) -> str:
     return f"{title} {label}" if label.isdigit() else label
 
 
-def _more(rows: Sequence[object]) -> list[Text]:
-    return [Text(f"and {len(rows) - MAX_LINES:,} more", "dim")] if len(rows) > MAX_LINES else []
+def _more(rows: Sequence[object], room: int = MAX_LINES) -> list[Text]:
+    return [Text(f"and {len(rows) - room:,} more", "dim")] if len(rows) > room else []
 
 
 def _room(frame: Frame, labels: Iterable[str]) -> int:

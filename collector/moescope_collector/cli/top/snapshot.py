@@ -1,8 +1,8 @@
 """One view's rows at one moment. The catalogue is the collector's, so it fits the collector's queries."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from moescope_collector.cli.client import CollectorClient
@@ -52,5 +52,5 @@ def take_snapshot(client: CollectorClient, question: Question) -> Snapshot:
         except UserError as error:
             return panel | {"error": str(error)}
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        return Snapshot(views, view, scope, question.filters, list(pool.map(with_rows, view["panels"])))
+    with ThreadPool(AT_ONCE) as pool:  # unlike an executor, it lets the user quit while the collector hangs
+        return Snapshot(views, view, scope, question.filters, pool.map(with_rows, view["panels"], 1))
