@@ -348,3 +348,28 @@ def test_processes_that_share_a_name_are_all_judged(fleet):
             fleet.now_s += 5
             fleet.evaluate()
     assert fleet.firing() == ["RoutingDrift"]
+
+
+def test_a_gateway_drifts_by_the_names_of_its_models_and_is_never_silent(store):
+    fleet, names = Fleet(store, "gateway/test"), [f"agent-{number:02}" for number in range(EXPERTS)]
+    store.database.run("gateway/add_experts", gateway=fleet.model, models=names)
+    fleet.send(20, lambda: [fleet.window(state="closed")])
+    fleet.evaluate()
+    fleet.run(4, lambda: [fleet.window(DRIFTED, state="closed")])
+    fleet.wait(100)
+    [alert] = fleet.alerts()
+    assert (
+        f"Moved most: {names[alert.details['moves'][0]['expert']]} from" in alert.annotations["description"]
+    )
+
+
+def test_a_failing_model_stops_no_other(store, name, monkeypatch, messages):
+    fleet, read_reports = Fleet(store, name), evidence.read_reports
+    other = Fleet(store, "broken")
+    other.send(23)
+    monkeypatch.setattr(
+        evidence, "read_reports", lambda *given: 1 / (given[1] != "broken") and read_reports(*given)
+    )
+    fleet.send(20)
+    drifting(fleet)
+    assert (fleet.firing(), ["of broken" in each for each in messages()]) == (["RoutingDrift"], [True])

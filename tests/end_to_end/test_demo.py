@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import transformers
 
+from inbox import Inbox
 from models import tiny_model
 from support import MOESCOPE, Collector, environment, moescope, only_message
 
@@ -56,3 +57,16 @@ def test_a_dense_model_gets_one_message_before_its_weights_are_needed(collector,
 
 def test_a_missing_folder_gets_one_message(collector, tmp_path):
     assert "no such folder" in only_message(collector.run("demo", "--model", str(tmp_path / "misspelt")))
+
+
+def test_alerts_arrive_at_the_demos_own_webhook_and_page_nobody_else(tmp_path):
+    """A drift takes two minutes, so a rule that fires at once stands in for it."""
+    with Inbox() as pager:
+        (config := tmp_path / "config.toml").write_text(
+            f"""alerts.sql_rules = [{{ name = "Always", sql = "SELECT 1", above = 0 }}]
+            notify.receivers = [{{ name = "pager", type = "webhook", url = "{pager.url}" }}]"""
+        )
+        arguments = ("demo", "--tiny", "--duration", "1", "--port", "0")
+        result = moescope(tmp_path, *arguments, MOESCOPE_CONFIG=str(config), HF_HUB_OFFLINE="1")
+    assert re.search(r"The webhook received:\s+Always \(warning, firing\)", result.stdout)
+    assert (result.stderr, pager.requests) == ("", [])

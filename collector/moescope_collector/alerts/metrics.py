@@ -36,7 +36,8 @@ class Guard:
             yield
         except Exception as error:
             FAILURES.labels(part).inc()
-            if (part, model) not in self._failing:
+            is_shutdown = getattr(error, "name", None) == "QUERY_WAS_CANCELLED"
+            if (part, model) not in self._failing and not is_shutdown:
                 is_bug = not isinstance(error, ClickHouseError | OSError | UserError)
                 place = f"{part} of {model}" if model else part
                 logger.error(
