@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,13 +13,15 @@ import httpx
 import numpy as np
 import pytest
 
+from moescope_collector.alerts.evaluator import Evaluator
+from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.cli import importing
 from moescope_collector.cli.client import CollectorClient
 from moescope_collector.errors import BusyError, UserError
 from moescope_collector.files.windows import Naming
 from moescope_collector.store import imports
 from moescope_collector.store.clickhouse import Store
-from moescope_schema.window import Bucket, Source
+from moescope_schema.window import Bucket, Source, Status
 from support import MOESCOPE, Collector, environment, free_port, make_window, moescope, only_message
 
 DAY_S = 86_400
@@ -142,7 +145,24 @@ def test_an_interrupted_import_goes_on_where_it_was_placed(tmp_path, counts, mon
         imports.complete(store, [batch.offer])
         assert imports.claim(store, [batch.offer])[0].is_stored
         assert int(store.run_sql("SELECT sum(token_count) FROM moe_expert_trace", "TSV")) == counts.sum()
-        assert claim.last_s < imports.imported_until(store.database)["m"] <= claim.last_s + 10
+
+
+def test_a_shift_that_would_page_for_an_engine_sets_off_no_alert_when_imported(tmp_path):
+    now = time.time()
+    shares = np.repeat([[1] * 16, [9] * 4 + [1] * 12], [50, 10], axis=0)
+    counts = np.random.default_rng(0).multinomial(
+        20_000, (shares / shares.sum(1, keepdims=True))[:, None], (60, 2)
+    )
+    np.savez(path := tmp_path / "imported.npz", counts=counts, timestamps=now - 10 * np.arange(60, 0, -1))
+    (batch,), _ = importing.prepare(path, None, Naming())
+    with closing(Store.open(None, tmp_path)) as store, ThreadPoolExecutor(1) as pool:
+        windows = list(batch.windows(*imports.claim(store, [batch.offer])))
+        live = [replace(window, source=Source("live", 0, 1), status=Status()) for window in windows]
+        store.writer.submit(windows + live).result()
+        evaluator = Evaluator(store, AlertSettings(), "", pool, lambda: None, now)
+        for _ in range(20):
+            list(evaluator.work(lambda: now + 10))
+        assert {alert.labels["model"] for alert in evaluator.alerts(now)} == {"live"}
 
 
 def test_a_busy_collector_is_tried_again(collector, name, put, counts, tmp_path, monkeypatch):
@@ -217,7 +237,7 @@ def test_a_newcomer_with_nothing_running_is_told_what_to_do_next(tmp_path, count
     port = free_port()
     output = moescope(tmp_path / "data", "import", path, MOESCOPE_PORT=str(port)).stdout
     assert f"Imported my dump: {counts.sum():,} picks over 2 layers of 4 experts" in output
-    assert f"run `moescope serve`, and open http://127.0.0.1:{port}/?model=my+dump&since=" in output
+    assert f"run `moescope serve`, and open http://127.0.0.1:{port}/?view=hot&model=my+dump&since=" in output
     with Collector(tmp_path / "data") as collector:
         assert json.loads(collector.run("hot", "--json").stdout)["picks"] == counts.sum()
         assert "Already imported as my dump" in collector.run("import", path).stdout

@@ -32,7 +32,7 @@ def import_report(
                 "first_s": claim.first_s,
                 "last_s": claim.last_s,
                 "shift_s": claim.shift_s,
-                "page": f"{redacted(url)}/?{urlencode({'model': claim.model} | period)}",
+                "page": f"{redacted(url)}/?{urlencode({'view': 'hot', 'model': claim.model} | period)}",
             }
         )
     return {"models": models, "notes": list(notes), "collector_is_running": is_running}

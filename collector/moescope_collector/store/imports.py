@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 from moescope_collector.errors import UserError
 from moescope_collector.store.clickhouse import Store
-from moescope_collector.store.database import Database
 from moescope_collector.store.migrations import DAY_S
 from moescope_schema.imports import IMPORT_MARK, Claim, Offer
 from moescope_schema.sql import ROLLUP_DAYS
@@ -14,11 +13,6 @@ SENDING_S = 3600  # data must not expire while it is on its way
 CLOCKS_DIFFER_S = 300
 SPAN_S = 10
 QUIET_S = 60  # between imported and live routing, so that no short span holds both
-
-
-def imported_until(database: Database) -> dict[str, int]:
-    """For each model with imports, the first whole span after them. Alert rules look at nothing earlier."""
-    return {row["model"]: (row["until_s"] // SPAN_S + 1) * SPAN_S for row in database.rows("imports/last")}
 
 
 def claim(store: Store, offers: list[Offer]) -> list[Claim]:

@@ -1,1 +1,0 @@
-SELECT model, max(last_s) AS until_s FROM imports GROUP BY model
