@@ -1,0 +1,4 @@
+WITH /* panels/placement/parts/outlook */
+SELECT avg(achievable) AS value
+FROM outlook
+HAVING count() > 0
