@@ -1,0 +1,185 @@
+"""The planner beside EPLB, as vLLM or SGLang ships it.
+
+    python benchmarks/placement.py [FOLDER] [--engine PATH]
+
+FOLDER holds `logical_count` files of a model with 256 experts, named PHASE_*.json. Without it, the loads are
+made up. PATH is where vllm 0.36 or sglang is unpacked. `make test-engines` puts both under .engines.
+"""
+
+import argparse
+import importlib
+import itertools
+import sys
+import time
+import types
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness import medians, row, skewed_shares, table
+from moescope_collector.analysis.placement import place
+from moescope_collector.files import read_routing
+from moescope_schema.balance import even_slot_loads, gpu_loads
+
+FLAT = [(gpus, 288) for gpus in (8, 16, 32, 48, 72)]  # GPUs, slots, and then nodes and groups
+HARD = [(144, 288), (320, 320), (32, 256), (16, 288, 2, 8), (32, 288, 4, 8), (64, 320, 8, 8)]
+POLICIES = {"vllm/distributed/eplb/policy": "default", "sglang/srt/eplb/eplb_algorithms": "deepseek"}
+# Experts, and geometries with no spare slots, one or two slots on a GPU, and many.
+OTHER_SIZES = {
+    8: [(2, 8), (4, 8), (8, 8), (4, 12), (8, 16)],
+    32: [(4, 32), (8, 40), (16, 48), (24, 48), (8, 48, 2, 4)],
+    64: [(8, 64), (8, 72), (32, 96), (48, 96), (16, 80, 4, 8)],
+    384: [(16, 384), (48, 432), (96, 480), (320, 640), (448, 448)],
+}
+
+
+def load_eplb(places):
+    """Imports the policy's own files, but not the engine around them, which needs a GPU's packages."""
+    for (folder, name), where in itertools.product(POLICIES.items(), places):
+        if (where / folder).is_dir():
+            sys.modules["engine_policy"] = package = types.ModuleType("engine_policy")
+            package.__path__ = [str(where / folder)]
+            return folder.partition("/")[0], importlib.import_module(f"engine_policy.{name}")
+    sys.exit("Found neither vLLM nor SGLang. Run `make test-engines`, or give --engine.")
+
+
+def eplb_caller(engine, policy):
+    def eplb(counts, gpus, slots, nodes=1, groups=1, current=None):
+        load = torch.from_numpy(counts)
+        if engine == "sglang":
+            return policy.rebalance_experts(load, slots, groups, nodes, gpus, nodes > 1)[0].numpy()
+        stats = policy.EplbStats(load, slots, groups, nodes, gpus)
+        old = None if current is None else torch.from_numpy(current)
+        return policy.DefaultEplbPolicy().rebalance_experts(stats, old).numpy()
+
+    return eplb
+
+
+def ours(counts, gpus, slots, nodes=1, groups=1, current=None):
+    return place(counts, gpus, slots, nodes=nodes, groups=groups, current=current)
+
+
+def read_loads(folder):
+    """By name, each `[MoE layers, experts]`."""
+    if folder:
+        files = sorted(folder.glob("*.json")) or sys.exit(f"{folder} has no .json files.")
+        totals = {file.stem: read_routing(file, max_spans=1).counts[0] for file in files}
+        return {name: counts[counts.any(axis=1)] for name, counts in totals.items()}
+    random, shares = np.random.default_rng(0), skewed_shares(58, 256)
+
+    def changed():
+        by_group = random.lognormal(0, 0.1, (58, 8)).repeat(32, axis=1)
+        return (shares * by_group * random.lognormal(0, 0.2, shares.shape) * 1e7).round()
+
+    return {f"made-up_{number}": changed() for number in range(3)}
+
+
+def peaks(counts, plan, gpus):
+    loads = gpu_loads(even_slot_loads(counts, plan), gpus)
+    return loads.max(axis=1) / loads.mean(axis=1)
+
+
+def excess(counts, plan, gpus):
+    return peaks(counts, plan, gpus).mean() - 1
+
+
+def balance(counts, plan, gpus):
+    return (1 / peaks(counts, plan, gpus)).mean()
+
+
+def describe(gpus, slots, nodes=1, groups=1):
+    return f"{gpus} GPUs, {slots} slots" + (f", {groups} groups on {nodes} nodes" if nodes > 1 else "")
+
+
+def compare(title, cases, geometries, plans):
+    """Each case is the name of the load to plan from, and the counts to score on."""
+    table(title, "Geometry", "EPLB", "moescope", "Ratio of means", "Worst ratio", "Cases worse")
+    for geometry in geometries:
+        theirs, mine = np.array(
+            [[excess(counts, plan, geometry[0]) for plan in plans[name, geometry]] for name, counts in cases]
+        ).T
+        ratios = f"{mine.mean() / theirs.mean():.3f}", f"{(mine / theirs).max():.3f}"
+        worse = f"{(mine > theirs + 1e-6).sum()} of {len(cases)}"
+        row(describe(*geometry), f"{theirs.mean():.5f}", f"{mine.mean():.5f}", *ratios, worse)
+
+
+def after_a_change(loads, plans, eplb):
+    table(
+        "After a change of traffic, from EPLB's plan for one file to each other file",
+        *("Geometry", "Changes", "Share of EPLB's gain", "Least", "Moves over EPLB's", "Most", "Under 90%"),
+    )
+    for geometry in [FLAT[0], FLAT[2], FLAT[4]]:
+        figures, short = [], []
+        for old, new in itertools.permutations(loads, 2):
+            counts, current = loads[new], plans[old, geometry][0]
+            theirs, mine = (planner(counts, *geometry, current=current) for planner in (eplb, ours))
+            before, *after = (balance(counts, plan, geometry[0]) for plan in (current, theirs, mine))
+            share = (after[1] - before) / (after[0] - before)
+            figures.append((share, (mine != current).sum() / (theirs != current).sum()))
+            short += [f"{share:.0%} of {after[0] - before:.3f}"] * int(share < 0.9)
+        shares, moves = np.array(figures).T
+        cells = (f"{each:.1%}" for each in (shares.mean(), shares.min(), moves.mean(), moves.max()))
+        row(describe(*geometry), len(figures), *cells, ", ".join(short) or "none")
+
+
+def timing(counts, eplb):
+    table("CPU time to plan from scratch, ms", "Geometry", "EPLB", "moescope", "Times faster")
+    geometry = FLAT[-1]
+    theirs, mine = medians(
+        lambda: eplb(counts, *geometry), lambda: ours(counts, *geometry), rounds=15, clock=time.process_time
+    )
+    row(describe(*geometry), f"{theirs * 1e3:.1f}", f"{mine * 1e3:.1f}", f"{theirs / mine:.1f}")
+
+
+def other_loads(eplb):
+    random = np.random.default_rng(0)
+    kinds = {
+        "skewed": lambda shape: random.lognormal(10, 0.8, shape),
+        "nearly uniform": lambda shape: random.normal(1e4, 100, shape),
+        "uniform": np.ones,
+        "one huge expert": lambda shape: random.lognormal(5, 0.3, shape) + 1e6 * (np.arange(shape[1]) == 1),
+        "many zeros": lambda shape: random.lognormal(10, 1, shape) * (random.random(shape) < 0.3),
+        "tiny counts": lambda shape: random.poisson(1.5, shape),
+    }
+    table("Excess load on made-up loads of 8 to 384 experts", "Load", "EPLB", "moescope", "Worse at")
+    for kind, draw in kinds.items():
+        figures, worse = [], []
+        for experts, geometries in OTHER_SIZES.items():
+            counts = draw((16, experts)).round().astype(float)
+            counts = counts[counts.any(axis=1)]
+            for geometry in geometries:
+                theirs, mine = (excess(counts, each(counts, *geometry), geometry[0]) for each in (eplb, ours))
+                figures.append((theirs, mine))
+                worse += [f"{describe(*geometry)} (+{mine - theirs:.4f})"] * int(mine > theirs + 1e-6)
+        row(kind, *(f"{each:.4f}" for each in np.mean(figures, axis=0)), "; ".join(worse) or "none")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--engine", type=Path)
+    arguments = parser.parse_args()
+    installed = sorted((Path(__file__).parents[1] / ".engines").glob("*/lib/*/site-packages"), reverse=True)
+    engine, policy = load_eplb([arguments.engine] if arguments.engine else installed)
+    eplb, loads = eplb_caller(engine, policy), read_loads(arguments.folder)
+    print(f"EPLB from {engine}; loads: {', '.join(loads)}")
+
+    plans = {
+        (name, geometry): (eplb(counts, *geometry), ours(counts, *geometry))
+        for name, counts in loads.items()
+        for geometry in FLAT + HARD
+    }
+    compare("Excess load (max/mean - 1) on the file planned from", list(loads.items()), FLAT + HARD, plans)
+    pairs = itertools.permutations(loads, 2)
+    others = [(old, loads[new]) for old, new in pairs if old.partition("_")[0] == new.partition("_")[0]]
+    if others:
+        compare("Excess load on another file of the same phase", others, FLAT + HARD, plans)
+    if len(loads) > 1:
+        after_a_change(loads, plans, eplb)
+    timing(next(iter(loads.values())), eplb)
+    other_loads(eplb)
+
+
+if __name__ == "__main__":
+    main()
