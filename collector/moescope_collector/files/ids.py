@@ -66,7 +66,7 @@ def count_ids(name: str, ids: Array, gates: Array | None, lengths: Array | None,
     checks.check_shape(len(edges) - 1, layers, experts)
     counts = np.zeros((len(edges) - 1, layers, experts))
     gate_sums = None if gates is None else np.zeros_like(counts)
-    is_dense = ~ids.any(axis=0).any(axis=1) & (top_k > 1 or tokens >= LEAST_SPAN_TOKENS)
+    is_dense = (ids.max(axis=0).max(axis=1) <= 0) & (top_k > 1 or tokens >= LEAST_SPAN_TOKENS)
     block = max(1, max(BLOCK_PICKS, layers * experts) // (layers * top_k))
     for span, (start, end) in enumerate(pairwise(edges)):
         for first in range(start, end, block):
