@@ -1,6 +1,8 @@
 """The routing cache beside bare redis-py, on the same Redis: round trips, latency and recall.
 
 python benchmarks/cache.py [--decisions 100000] [--keep FOLDER]
+
+Filling Redis takes several minutes, which --keep saves on later runs.
 """
 
 import argparse
@@ -27,6 +29,7 @@ from moescope_collector.cache.private_redis import find_program
 LENGTH = 384
 YEAR_S = 365 * 86_400  # so that a kept file stays good
 THRESHOLD = 0.7
+CODER = {"model": "coder", "confidence": 1}
 KINDS = {
     "clustered": "topics, and paraphrases within them",
     "uniform": "no structure, the graph's worst case",
@@ -128,7 +131,7 @@ async def measure_latency(url, http_url, vectors, calls):
     cache, cache_async = RoutingCache(url, timeout_s=10), AsyncRoutingCache(url, timeout_s=10)
     connection = http.client.HTTPConnection(urlsplit(http_url).netloc)
     for text in texts:
-        cache.put(text=text, scope="texts", model="coder", confidence=1)
+        cache.put(text=text, scope="texts", **CODER)
 
     def each(call, inputs):
         return lambda number: call(inputs[number % len(inputs)])
@@ -170,6 +173,14 @@ async def measure_latency(url, http_url, vectors, calls):
     }
     await report(f"Exact lookups among {len(vectors):,} decisions of {LENGTH} dimensions", exact, calls, bare)
     await report(f"Similarity lookups, at a cosine of {THRESHOLD} or more", by_similarity, calls // 3, bare)
+    writes = {
+        "bare SET": each(lambda text: bare.set("benchmark", text), texts),
+        "client, text": each(lambda text: cache.put(text=text, scope="texts", **CODER), texts),
+        "client, new embedding": each(
+            lambda vector: cache.put(embedding=vector, scope=scope, **CODER), similar
+        ),
+    }
+    await report("Writes", writes, calls // 10, bare)
     cache.close()
     await cache_async.close()
     await bare_async.aclose()
@@ -217,9 +228,9 @@ def main():
                 admin.save()
             memory = admin.info("memory")["used_memory"] / len(sets) / options.decisions
             print(f"Redis {admin.info()['redis_version']} holds {memory:,.0f} bytes for each decision.")
+            measure_recall(url, sets, options.calls // 3)
             with collector(MOESCOPE_REDIS_URL=url, MOESCOPE_CACHE_TIMEOUT_MS="10000") as http_url:
                 asyncio.run(measure_latency(url, http_url, sets["clustered"], options.calls))
-            measure_recall(url, sets, options.calls // 3)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ MAX_TEXT_LENGTH = 2**20
 MAX_SCOPE_LENGTH = 1024
 MAX_TTL_S = 365 * 86_400
 FLOAT32 = np.dtype("<f4")
+ZERO = np.zeros((), FLOAT32)
 NOT_NUMBERS = "embedding must be a flat list of numbers"
 NOT_FINITE = "embedding holds a value that is not finite: NaN, infinity, or too large for float32"
 
@@ -114,7 +115,7 @@ def _utf8(text: object) -> bytes:
 
 
 def _vector(embedding: Embedding) -> NDArray[np.float32]:
-    if not isinstance(embedding, list | tuple | np.ndarray):
+    if not isinstance(embedding, (list, tuple, np.ndarray)):
         try:
             embedding = np.asarray(embedding)  # such as a tensor
         except (TypeError, ValueError, RuntimeError):
@@ -128,12 +129,13 @@ def _vector(embedding: Embedding) -> NDArray[np.float32]:
             f"embedding is too long: {length} values, and the limit is {MAX_EMBEDDING_LENGTH}"
         )
     vector = _as_float32(embedding)
-    largest = np.abs(vector).max()
+    sizes = np.abs(vector)
+    largest = sizes.item(sizes.argmax())  # or NaN, if there is one; `max` takes several times as long
     if not largest < math.inf:
         raise BadInputError(NOT_FINITE)
     if not largest:
         raise BadInputError("embedding is all zero (as float32), so it has no direction")
-    return vector + 0  # which makes -0 into 0, so that equal vectors have equal bytes
+    return vector + ZERO  # which makes -0 into 0, so that equal vectors have equal bytes
 
 
 def _as_float32(embedding: Embedding) -> NDArray[np.float32]:

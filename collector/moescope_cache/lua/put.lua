@@ -27,7 +27,8 @@ if length ~= '0' then
         -- Replacing a vector with itself would only unlink and link it.
         local attributes = '{"expires_ms":' .. expires_ms .. '}'
         if redis.call('VSETATTR', vectors, digest, attributes) ~= 1 then
-            redis.call('VADD', vectors, 'FP32', vector, digest, 'NOQUANT', 'M', 32, 'EF', 200, 'SETATTR', attributes)
+            -- With Redis's default M and EF, a large group of paraphrases becomes an island that traps searches.
+            redis.call('VADD', vectors, 'FP32', vector, digest, 'NOQUANT', 'M', 32, 'EF', 400, 'SETATTR', attributes)
         end
     end
     redis.call('SET', lengths, length, 'KEEPTTL')
