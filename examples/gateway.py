@@ -71,7 +71,7 @@ async def main(duration_s: float, shift_s: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--duration", type=float, default=240, help="seconds of traffic")
-    parser.add_argument("--shift", type=float, default=120, help="seconds until the traffic changes")
+    parser.add_argument("--duration", type=float, default=300, help="seconds of traffic")
+    parser.add_argument("--shift", type=float, default=180, help="seconds until the traffic changes")
     options = parser.parse_args()
     asyncio.run(main(options.duration, options.shift))

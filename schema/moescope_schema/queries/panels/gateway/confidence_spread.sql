@@ -4,4 +4,5 @@ FROM spans
 ARRAY JOIN range(10) AS tenth, confidence_tenths AS routed
 WHERE model != ''
 GROUP BY tenth
+HAVING value > 0
 ORDER BY tenth
