@@ -65,7 +65,7 @@ def redis_server(folder):
         try:
             url = f"redis://127.0.0.1:{port}"
             while process.poll() is None:
-                with suppress(redis.ConnectionError):  # as it is while Redis loads
+                with suppress(redis.ConnectionError, redis.TimeoutError):  # while Redis loads
                     redis.Redis.from_url(url).ping()
                     break
                 time.sleep(0.2)

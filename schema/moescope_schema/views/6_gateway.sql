@@ -2,7 +2,7 @@
 CREATE OR REPLACE VIEW moe_gateway_events AS
 SELECT
     gateway, timestamp, scope, outcome,
-    toBool(outcome IN ('exact', 'similar')) AS is_hit,
+    CAST(outcome IN ('exact', 'similar'), 'Bool') AS is_hit,
     model, confidence, similarity, duration_ms
 FROM gateway_events FINAL;
 
@@ -14,6 +14,6 @@ GROUP BY gateway, model;
 CREATE OR REPLACE VIEW moe_gateway_history AS
 SELECT
     gateway, start, outcome,
-    toBool(outcome IN ('exact', 'similar')) AS is_hit,
+    CAST(outcome IN ('exact', 'similar'), 'Bool') AS is_hit,
     model, events, confidence_sum, confidence_tenths, timed_events, duration_sum_ms
 FROM gateway_rollups FINAL;
