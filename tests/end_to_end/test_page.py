@@ -332,6 +332,9 @@ def test_a_failed_panel_and_a_stuck_one_hold_up_no_other_and_a_hidden_tab_asks_n
     with page.expect_request("**/api/scope?*"):
         page.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
 
+    page.route("**/api/scope?*", lambda route: None)  # as when the collector hangs
+    wait_until(lambda: tick() or page.locator("#live").inner_text() == "Waiting")
+
 
 def test_keys_choose_the_view_the_range_and_the_theme(page, show, fleet):
     show()

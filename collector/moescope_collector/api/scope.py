@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from moescope_collector.api.queries import LAST_SECOND
 from moescope_collector.store.database import Database
 from moescope_collector.store.panels import PanelReader
 from moescope_dashboards.catalogue.filters import FILTERS
+from moescope_schema.imports import LAST_SECOND
 from moescope_schema.limits import MAX_LABEL_LENGTH
 
 STEPS = 240  # the most that a chart draws

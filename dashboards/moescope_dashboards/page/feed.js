@@ -30,6 +30,7 @@ function explain(status, text) {
 /** One query that is asked again and again, never twice at once, and the slower it is, the less often. */
 export class Feed {
   #request = null;
+  #startedMs = 0;
   #dueMs = 0;
   #text = null;
 
@@ -45,18 +46,24 @@ export class Feed {
     this.#dueMs = 0;
   }
 
+  /** How long the answer under way has taken so far. */
+  get waitedMs() {
+    return this.#request ? performance.now() - this.#startedMs : 0;
+  }
+
   async poll(parameters, context) {
     if (this.#request || performance.now() < this.#dueMs) return;
     const request = (this.#request = new AbortController());
-    const startedMs = performance.now();
+    this.#startedMs = performance.now();
     const outcome = await get(this.path, parameters, request.signal).catch((error) => error);
     if (request.signal.aborted) return;
     const hasFailed = outcome instanceof Error;
     const isUnreachable = hasFailed && !outcome.status;
     const isNew = outcome !== this.#text;
+    const restMs = Math.max(this.restMs, 3 * this.waitedMs);
     this.#request = null;
     this.#text = outcome;
-    this.#dueMs = isUnreachable ? 0 : performance.now() + Math.max(this.restMs, 3 * (performance.now() - startedMs));
+    this.#dueMs = isUnreachable ? 0 : performance.now() + restMs;
     if (hasFailed) this.onError(outcome);
     else this.onData(JSON.parse(outcome), isNew, context);
   }

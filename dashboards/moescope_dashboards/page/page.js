@@ -13,6 +13,7 @@ import { onThemeChange } from "./theme.js";
 
 const FASTEST_MS = 2000;
 const SLOWEST_MS = 30_000;
+const LATE_MS = 5000; // a collector that hangs must not pass for live
 
 const catalogue = await loadCatalogue();
 const filters = new Filters(catalogue.filters);
@@ -67,6 +68,7 @@ function showLinks() {
 /** The collector settles the range first, so that all panels share it whatever this computer's clock says. */
 function refresh() {
   schedule(FASTEST_MS);
+  if (scopeFeed.waitedMs > LATE_MS && status !== "Not live") showStatus("Waiting");
   const asked = [...chosen()].filter(([name, value]) => value && ["model", ...RANGE].includes(name));
   scopeFeed.poll(new URLSearchParams(asked));
 }

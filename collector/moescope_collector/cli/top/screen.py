@@ -1,5 +1,6 @@
 """The terminal itself: one print, or a live screen with keys."""
 
+import math
 import os
 import re
 import select
@@ -25,7 +26,7 @@ from moescope_collector.cli.top.snapshot import Question, Snapshot, take_snapsho
 from moescope_collector.cli.top.values import moment, plain
 from moescope_collector.errors import UserError
 
-REFRESH_S, KEY_WAIT_S = 2, 0.1
+REFRESH_S, LATE_S, KEY_WAIT_S = 2, 10, 0.1
 HELP = "q quit · 1-9 view · m model · ↑ ↓ space scroll"
 KEY = re.compile(r"\x1b[\[O]([\d;]*[A-Z~])|(.)", re.DOTALL)
 ESCAPES = {"A": "k", "B": "j", "5~": "b", "6~": " "}  # the arrows and page keys, as the letters of `less`
@@ -61,9 +62,15 @@ class Poller:
     def __init__(self, question: Question, first: Snapshot) -> None:
         self.question = question
         self.snapshot = first
-        self.problem: str | None = None
+        self._failure: str | None = None
+        self._asked_s: float | None = None  # when the question under way was asked
         self._wake = threading.Event()
         threading.Thread(target=self._run, name="moescope-top", daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        is_late = time.monotonic() - (self._asked_s or math.inf) > LATE_S
+        return self._failure or ("The collector is slow to answer." if is_late else None)
 
     def ask(self, question: Question) -> None:
         self.question = question
@@ -74,14 +81,15 @@ class Poller:
         while True:
             self._wake.wait(rest_s)
             self._wake.clear()
-            started_s = time.monotonic()
+            self._asked_s = started_s = time.monotonic()
             # Stay with the first model shown, or the screen would flip as windows arrive.
             question = replace(self.question, model=self.question.model or self.snapshot.scope["model"])
             try:  # the collector is looked for each time, since it may come back on another port
-                self.snapshot, self.problem = take_snapshot(collector(), question), None
+                self.snapshot, self._failure = take_snapshot(collector(), question), None
                 rest_s = max(REFRESH_S, 3 * (time.monotonic() - started_s))
             except UserError as error:
-                self.problem, rest_s = str(error), REFRESH_S
+                self._failure, rest_s = str(error), REFRESH_S
+            self._asked_s = None
 
 
 class Screen:
