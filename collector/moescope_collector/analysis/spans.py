@@ -24,7 +24,8 @@ class Routing:
 def all_gates(gate_sums: NDArray[Any], gated: NDArray[Any], counts: NDArray[Any]) -> Grid:
     """The gate sums of all picks, from those of the `gated` ones. NaN where no pick has a weight."""
     scale: Grid = np.divide(counts, gated, out=np.where(counts > 0, np.nan, 0.0), where=gated > 0)
-    return np.multiply(gate_sums, scale, out=scale)
+    scale *= gate_sums
+    return scale
 
 
 def joined(history: History, max_spans: int | None) -> History:

@@ -27,6 +27,7 @@ def parquet_columns(file: IO[bytes], size: int) -> Table:
         # As dictionaries, a long label takes its memory once, and not in each row.
         labels = [heading for name, heading in headings.items() if name in LABELS]
         table = pq.ParquetFile(file, metadata=metadata, read_dictionary=labels).read(list(headings.values()))
+        table.validate(full=True)  # the reader does not check a dictionary's indices
         columns = {name: table[heading].combine_chunks() for name, heading in headings.items()}
     except (pa.ArrowException, OSError, KeyError):
         raise UserError("the Parquet file is cut short or damaged.") from None
