@@ -53,7 +53,8 @@ def compare(before: History, now: History) -> Comparison:
         lengths = np.linalg.norm(sketches, axis=1, keepdims=True) + TINY
         # A burst within one side is not noise, and must not hide a difference between the two.
         trimmed = np.array(sketches) * np.minimum(1, OUTLIER * np.median(lengths) / lengths)
-        excess = Noise(trimmed).excess(difference, variance)
+        doubt = 1 + 12 / len(sketches)  # unlike a rule, this has only one look
+        excess = Noise(trimmed).excess(difference, variance * doubt)
     return Comparison(layer_ids, totals[0], totals[1], difference, excess)
 
 

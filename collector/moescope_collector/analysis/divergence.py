@@ -105,7 +105,7 @@ class Noise:
         mean, variance = scores.mean(), scores.var()
         # Laurent and Massart's bound on a sum of squares. It widens by itself where the tails are heavy.
         bound = mean + np.sqrt(2 * SURPRISE * variance) + SURPRISE * variance / mean
-        doubt = 1 + 12 / spans + 120 / spans**2  # few spans show too little of the tails
+        doubt = 1 + 6 / spans  # few spans show too little of the tails
         # A request that lasts for several spans makes them alike, so a few odd ones in a row prove less.
         likeness = max(0, np.trace(products, offset=1) / (np.trace(products) + TINY))
         self._limit = max(bound, 2.5 * mean) * doubt * (1 + 3 * likeness)

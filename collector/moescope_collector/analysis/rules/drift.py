@@ -39,6 +39,10 @@ class Drift(NamedTuple):
     def is_over(self) -> bool:
         return self.excess > 1 and self.difference.bits >= self.floor
 
+    @property
+    def is_lingering(self) -> bool:
+        return self.excess > 0.25 and self.difference.bits >= self.floor / 2
+
     def finding(self, layer_ids: NDArray[np.int64]) -> Finding:
         difference, (bits, threshold, layer_bits) = self.difference, self.score
         summary = (
@@ -58,11 +62,12 @@ def sudden_drift(scene: Scene, noise: Noise, difference: Difference) -> Drift:
 def slow_drift(baseline: Baseline, normals: Normals, thresholds: Thresholds) -> Drift:
     normal, difference = normals.nearest(baseline.recent)
     excess, floor = 0.0, thresholds.slow_drift_bits
-    if difference.bits >= floor:
+    if difference.bits >= floor / 2:
         # Without the traffic in question or any trend, which would pass for noise.
         sketches = baseline.sketches[: max(WARM_UP - 1, len(baseline.sketches) - 2 * RECENT)]
         lag = min(RECENT // 2, len(sketches) // 4)
         noise = Noise((sketches[lag:] - sketches[:-lag]) / np.sqrt(2))
         variance = sampling_variance(baseline.recent[PICKS], normal[PICKS])
+        variance *= max(1, RECENT / len(sketches)) ** 2  # so few do not show how the traffic wanders
         excess = noise.excess(difference, variance * SLOW_NOISE * thresholds.noise_factor)
     return Drift(difference, excess, floor, "pinned baseline" if normals.is_pinned else "long baseline")

@@ -189,7 +189,7 @@ def _with_slow_drift(
     normals = watch.normals
     assert normals
     drift = slow_drift(baseline, normals, thresholds)
-    is_held = firing(watch.slow_episodes) and drift.difference.bits > drift.floor / 2
+    is_held = firing(watch.slow_episodes) and drift.is_lingering
     findings = [drift.finding(watch.layer_ids)] if drift.is_over or is_held else []
     if not (episodes := advance(watch.slow_episodes, findings, now_s, drift.floor)):
         return Verdict(replace(watch, normals=normals.follow(baseline), slow_episodes=()), [], sudden.score)
