@@ -12,6 +12,7 @@ import pytest
 from moescope_collector import monitoring
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.spans import runs
+from moescope_dashboards.catalogue import dashboards
 from moescope_schema import sql
 from moescope_schema.window import Bucket, Placement, Source
 from support import make_window, wait_until
@@ -157,6 +158,16 @@ def test_the_rollups_agree_with_the_views_of_the_raw_data(tmp_path):
             assert found == rows(
                 store, f"SELECT toUInt32(minute), replica, {columns} FROM {raw} ORDER BY ALL"
             )
+
+
+def test_every_panel_runs_on_distributed_tables(local_cluster, tmp_path):
+    with closing(Store.open("unused", tmp_path, local_cluster)) as store:
+        traffic = Traffic(minutes=2).store_in(store)
+        scope = {"model": traffic.model, "since": traffic.since, "until": traffic.until, "step_s": 1}
+        filters = {"replica": ["a"], "phase": [], "layer": [], "tenant": [], "request": ""}
+        for query in {panel.query for dashboard in dashboards().values() for panel in dashboard.panels}:
+            result = store.database.read(query, **scope, **filters)
+            assert len(result) or not query.startswith(("panels/hot/", "panels/gpus/")), query
 
 
 def test_a_shorter_retention_keeps_the_hours(tmp_path):

@@ -56,7 +56,7 @@ def test_a_panel_returns_the_columns_of_its_kind(read, panel):
             assert {len(line[name]) for name in columns[1:]} == {len(line["x"])}
     if panel.link:
         assert panel.link.dashboard in dashboards()
-        assert set(panel.link.sets) <= set(TYPES)
+        assert set(panel.link.sets) <= {*TYPES, "view"}
         assert set(panel.link.sets.values()) <= set(table.column_names)
 
 

@@ -175,8 +175,18 @@ def test_gpu_time(ask, fleet):
     assert_allclose(line(latency, "median rank"), np.median(times.mean(axis=2), axis=1), rtol=1e-5)
     lost = 1 - times.mean(axis=1).sum(axis=1) / times.max(axis=1).sum(axis=1)
     assert_allclose(line(ask("gpus/lost", **chosen), "by measured time"), lost, atol=1e-6)
+    served = gpus(fleet, SLOW_REPLICA, fleet.until - 60).sum(axis=0)
+    load = pytest.approx(max(1, served[SLOW_RANK] / served.mean()))
     worst, second, *_ = ask("gpus/stragglers")
-    assert worst == (SLOW_REPLICA, SLOW_RANK, SLOW_RANK, pytest.approx(2, 0.03), 1, "slow", fleet.incident_s)
+    assert worst == (
+        SLOW_REPLICA,
+        SLOW_RANK,
+        SLOW_RANK,
+        pytest.approx(2, 0.03),
+        load,
+        "slow",
+        fleet.incident_s,
+    )
     assert second[5:] == ("like its peers", None)
 
 

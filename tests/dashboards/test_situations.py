@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from moescope_schema.window import Audit, Bucket, Source, Status
+from moescope_schema.window import Audit, Bucket, Placement, Source, Status
 from support import make_window
 from traffic import Traffic
 
@@ -87,6 +87,7 @@ def test_models_drafts_and_shapes_are_never_mixed(send, recent, name):
     assert [row[2] for row in recent("hot/load")] == [[1.5, 0.5]]
     assert [row[2] for row in recent("hot/load", replica=[""])] == [[1.5, 0.5]]
     assert recent("hot/coverage") == [(pytest.approx(4 / 154),)]
+    assert "Only the newest, 2, is shown" in recent("overview/verdict")[0][2]
     models = [row[0] for row in recent("filters/model")]
     assert models.index(name) < min(models.index(f"{name}:draft"), models.index("gateway"))
 
@@ -125,6 +126,13 @@ def test_the_rank_that_the_others_wait_for_is_named(send, recent, name):
     assert (worst[1], worst[5]) == (3, "the others may wait for it")
 
 
+def test_a_rank_whose_experts_are_busy_is_not_called_slow(send, recent, name):
+    placed = (Placement(0, 4, np.zeros(1, np.uint16), np.array([[0, 1, 2, 3]], np.int32)),)
+    fields = {"ranks": 4, "counts": [[70, 10, 10, 10]], "placements": placed, "end_ns": time.time_ns()}
+    send(*(rank(name, n, layer_us=us, **fields) for n, us in enumerate([300, 100, 100, 100])))
+    assert recent("gpus/stragglers")[0][1:6] == (0, 0, 3, pytest.approx(2.8), "has more load")
+
+
 def test_a_tenant_without_arrays_shows_in_the_coverage(send, recent, name):
     buckets = tuple(Bucket("", f"t{n}") for n in range(40))
     send(make_window(name, [[[n + 1]] for n in range(40)], buckets=buckets))
@@ -157,16 +165,18 @@ def test_alerts_give_the_verdict_and_the_moment_of_the_change(store, ask, name):
     began = traffic.since + 180
     add_alert(store, name, "HotExpert", began + 20, layer="2")
     add_alert(store, name, "RoutingDrift", began)
-    add_alert(store, name, "SlowRank", began, is_muted=True, replica="b")
+    add_alert(store, name, "SlowRank", began, is_muted=True, replica="a")
     add_alert(store, name, "TelemetryBroken", traffic.since, traffic.since + 30)
     scope = {"model": name, "since": traffic.since, "until": traffic.until}
-    assert ask("overview/verdict", **scope) == [
-        ("Telemetry", "ok", "The data can be trusted: 8 of 8 ranks report.", None),
-        ("Routing", "critical", "RoutingDrift: it broke (and 1 more)", began),
-        ("GPUs", "info", "SlowRank (muted): it broke", began),
+    _, status, answer, *_ = ask("overview/verdict", replica=["b"], **scope)[2]
+    assert (status, answer[:18], answer[-5:]) == ("warning", "Rank 2 of b takes ", "slow.")
+    assert ask("overview/verdict", replica=["a"], **scope) == [
+        ("Telemetry", "ok", "The data can be trusted: 4 of 4 ranks report.", None, "health"),
+        ("Routing", "critical", "RoutingDrift: it broke (and 1 more)", began, "drift"),
+        ("GPUs", "info", "SlowRank (muted): it broke", began, "gpus"),
     ]
     assert ask("drift/moved", **scope)[0][5] == began
-    listed = ask("overview/alerts", replica=["a"], layer=["1"], **scope)
+    listed = ask("overview/alerts", replica=["b"], layer=["1"], **scope)
     assert [row[:3] for row in listed] == [
         ("critical", "RoutingDrift", "firing"),
         ("", "TelemetryBroken", "resolved"),

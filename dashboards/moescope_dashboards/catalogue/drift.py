@@ -28,7 +28,7 @@ LAYERS = Panel(
 )
 MOVED = Panel(
     title="Experts that moved",
-    explanation="Before and since a firing routing alert began; with none, the last quarter and the rest.",
+    explanation="Since the routing alert began, or else in the range's last quarter, against before.",
     query="panels/drift/moved",
     kind=Kind.TABLE,
     columns=(
@@ -44,7 +44,7 @@ MOVED = Panel(
 )
 TENANTS = Panel(
     title="Tenants behind it",
-    explanation="Each tenant's part in that move, and of the traffic. It is noise unless drift is high.",
+    explanation="Each tenant's part in the move, and of the traffic. It is noise unless drift is high.",
     query="panels/drift/tenants",
     kind=Kind.TABLE,
     columns=(

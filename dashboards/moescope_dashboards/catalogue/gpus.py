@@ -39,7 +39,7 @@ STRAGGLERS = Panel(
         Column("rank", "Rank", Unit.ID),
         Column("gpu_id", "GPU", Unit.ID),
         Column("slowness", "Time", Unit.RATIO),
-        Column("load", "Tokens", Unit.RATIO),
+        Column("load", "Load", Unit.RATIO),
         Column("reading", "Reading"),
         Column("since", "Since", Unit.TIME),
     ),

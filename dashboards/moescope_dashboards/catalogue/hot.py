@@ -141,6 +141,7 @@ PANELS = (
         explanation="The latest bias that steers each expert's selection, with the range's last traffic.",
         query="panels/hot/biases",
         kind=Kind.HEATMAP,
+        midpoint=0,
         axes=("Expert", "Layer"),
         link=Link("hot", {"layer": "y"}),
         empty="No biases were recorded with the last traffic of this range. See record_router.",

@@ -75,7 +75,10 @@ class Limits:
 
 @dataclass(frozen=True)
 class Link:
-    """Where a click leads. The range and the filters carry over."""
+    """Where a click leads. The range and the filters carry over.
+
+    Setting `view` lets each row name its own dashboard. Grafana cannot do that, and goes to `dashboard`.
+    """
 
     dashboard: str
     sets: dict[str, str] = field(default_factory=dict)  # a filter, and the clicked row's column that sets it

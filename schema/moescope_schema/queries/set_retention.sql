@@ -10,3 +10,4 @@ ALTER TABLE rank_rollups MODIFY TTL start + toIntervalDay(if(span_s = 3600, {rol
 ALTER TABLE gpu_rollups MODIFY TTL start + toIntervalDay(if(span_s = 3600, {rollup_days:UInt16}, {raw_days:UInt16} + 1));
 ALTER TABLE expert_breakdowns MODIFY TTL start + toIntervalDay(if(span_s = 3600, {rollup_days:UInt16}, {raw_days:UInt16} + 1));
 ALTER TABLE gateway_events MODIFY TTL toDateTime(timestamp) + toIntervalDay({raw_days:UInt16});
+ALTER TABLE gateway_rollups MODIFY TTL start + toIntervalDay({rollup_days:UInt16});

@@ -12,7 +12,7 @@ busiest_tenants AS
 ),
 busiest_pairs AS
 (
-    SELECT model, start, tenant, replica FROM traffic WHERE (model, start, tenant) IN busiest_tenants
+    SELECT model, start, tenant, replica FROM traffic WHERE (model, start, tenant) GLOBAL IN busiest_tenants
     GROUP BY ALL ORDER BY sum(picks) DESC, tenant, replica LIMIT 256 BY model, start
 ),
 busiest_requests AS

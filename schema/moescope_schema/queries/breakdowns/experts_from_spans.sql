@@ -19,7 +19,7 @@ WITH
             /* breakdowns/gate_sums */ AS gate_sums
         FROM minutes
         WHERE split = 'replica'
-            OR (split = 'tenant' AND (model, hour, tenant) IN busiest_tenants)
-            OR (split = 'replica and tenant' AND (model, hour, tenant, replica) IN busiest_pairs)
+            OR (split = 'tenant' AND (model, hour, tenant) GLOBAL IN busiest_tenants)
+            OR (split = 'replica and tenant' AND (model, hour, tenant, replica) GLOBAL IN busiest_pairs)
     )
 /* breakdowns/replace_experts */

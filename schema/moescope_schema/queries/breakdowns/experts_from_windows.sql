@@ -9,8 +9,8 @@ WITH
     (
         SELECT
             model, toStartOfMinute(timestamp) AS start, replica AS its_replica,
-            if((model, start, tenant) IN busiest_tenants, tenant, '') AS its_tenant,
-            if((model, start, request_id) IN busiest_requests, request_id, '') AS its_request,
+            if((model, start, tenant) GLOBAL IN busiest_tenants, tenant, '') AS its_tenant,
+            if((model, start, request_id) GLOBAL IN busiest_requests, request_id, '') AS its_request,
             revision, experts, phase, layer_idx,
             sumForEach(token_counts) AS taken,
             sumForEach(dropped_counts) AS dropped,
@@ -33,7 +33,7 @@ WITH
         ARRAY JOIN arrayFilter(
             (_, is_kept) -> is_kept,
             ['replica', 'tenant', 'replica and tenant', 'request'],
-            [true, its_tenant != '', (model, start, its_tenant, its_replica) IN busiest_pairs, its_request != '']
+            [true, its_tenant != '', (model, start, its_tenant, its_replica) GLOBAL IN busiest_pairs, its_request != '']
         ) AS split
     )
 /* breakdowns/replace_experts */

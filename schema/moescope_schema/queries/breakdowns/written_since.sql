@@ -9,7 +9,7 @@ FROM
     UNION ALL
     SELECT model, start
     FROM breakdown_marks
-    JOIN (SELECT model, min(since) AS earliest FROM layer_placements WHERE arrived >= toDateTime({since:UInt32}) GROUP BY model) AS placed
+    GLOBAL JOIN (SELECT model, min(since) AS earliest FROM layer_placements WHERE arrived >= toDateTime({since:UInt32}) GROUP BY model) AS placed
         USING (model)
     WHERE span_s = 10 AND start + 10 > earliest
 )

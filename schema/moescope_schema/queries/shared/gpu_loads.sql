@@ -38,7 +38,7 @@ WITH
             revision, experts, replica, layer_idx, since, gpus, physical_to_logical AS held, length(held) AS slots,
             arrayEnumerateUniq(held) + arrayReverse(arrayEnumerateUniq(arrayReverse(held))) AS copies_and_one
         FROM moe_placements
-        WHERE model = {model:String} AND (revision, experts, replica, layer_idx, since) IN (
+        WHERE model = {model:String} AND (revision, experts, replica, layer_idx, since) GLOBAL IN (
             SELECT revision, experts, replica, layer_idx, max(since)
             FROM layer_placements
             WHERE model = {model:String} AND since < toDateTime64({until:UInt32} + 1, 3)

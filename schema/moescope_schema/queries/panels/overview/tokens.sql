@@ -6,7 +6,7 @@ WITH
     assumeNotNull((
         SELECT (groupUniqArray(step_of(start)), toInt64(max(last_seen)))
         FROM rank_rollups
-        WHERE /* panels/parts/of_model */ AND /* panels/parts/of_replicas */ AND in_steps(span_s, start)
+        WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND in_steps(span_s, start)
     )) AS heard,
     phases AS
     (

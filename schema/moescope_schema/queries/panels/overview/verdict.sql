@@ -1,10 +1,7 @@
 WITH
-    60 AS shortest_s,
-    /* panels/parts/range */,
-    /* panels/parts/shape */,
+    /* panels/parts/stragglers */,
     /* panels/parts/alerts */,
     /* panels/parts/health */,
-    /* panels/parts/gpus */,
     /* panels/parts/drift */,
     (number -> toString(round(toFloat64(number), 2))) AS rounded,
     (name -> if(name = '', '', concat(' of ', name))) AS of,
@@ -13,7 +10,7 @@ WITH
     findings AS
     (
         SELECT
-            area, if(max(is_muted) AND min(is_muted), 'info', argMax(severity, (NOT is_muted, urgency))) AS status, 1 AS is_alert,
+            area, if(min(is_muted), 'info', argMax(severity, (NOT is_muted, urgency))) AS status, 2 AS precedence,
             concat(
                 argMax(concat(rule, if(is_muted, ' (muted)', ''), ': ', summary), (NOT is_muted, urgency, -toInt64(starts_at), rule)),
                 if(count() > 1, concat(' (and ', toString(count() - 1), ' more)'), '')
@@ -41,6 +38,12 @@ WITH
         FROM health
         UNION ALL
         SELECT
+            'Telemetry', 'info', 0,
+            concat('This name has had several numbers of experts. Only the newest, ', toString(shape_experts), ', is shown.'),
+            down(data_from_s, 1)
+        WHERE shape_count > 1
+        UNION ALL
+        SELECT
             'Routing', multiIf(count() = 0, 'unknown', max(latest) > 1, 'info', 'ok'), 0,
             if(
                 count() = 0, 'No alert, but no recent drift score either: too little traffic, or still learning.',
@@ -50,9 +53,9 @@ WITH
         FROM (SELECT argMax(ratio, timestamp) AS latest FROM drift WHERE timestamp >= down(end_s - 300, 1) GROUP BY phase)
         UNION ALL
         SELECT
-            'GPUs', if(count() = 0, 'unknown', 'ok'), 0,
+            'GPUs', if(count() = 0, 'unknown', 'ok'), 1,
             if(
-                count() = 0, 'No alert, but no recent GPU load either: it needs a placement.',
+                count() = 0, 'No alert, but no recent GPU load or times to compare either.',
                 concat(
                     'No alert. The busiest is GPU ',
                     argMin(concat(toString(indexOf(gpu_tokens, arrayMax(gpu_tokens)) - 1), of(replica), ' in layer ', toString(layer_idx)), balance),
@@ -61,9 +64,19 @@ WITH
             ),
             NULL
         FROM gpus
-        WHERE span_s = finest_s AND start >= down(greatest(since_s, end_s - 120), finest_s) AND start <= down(until_s, 1)
+        WHERE /* panels/parts/last_minutes */
+        UNION ALL
+        SELECT
+            'GPUs', if(reading IN ('like its peers', 'has less load'), 'ok', 'warning') AS seen, 0,
+            if(
+                seen = 'ok', 'No alert, and no rank is slower than its peers.',
+                concat('Rank ', toString(rank), of(served_by), ' takes ', rounded(slowness), 'x the time of its peers: ', reading, '.')
+            ),
+            if(seen = 'ok', NULL, toDateTime(since))
+        FROM (SELECT * FROM stragglers ORDER BY reading = 'has less load', greatest(slowness, 1 / slowness) DESC LIMIT 1)
+        WHERE data_to_s >= end_s - 300
     )
-SELECT area AS question, status, finding AS answer, toDateTime64(began, 3, 'UTC') AS since
+SELECT area AS question, status, finding AS answer, toDateTime64(began, 3, 'UTC') AS since, /* panels/parts/view_of_area */ AS view
 FROM findings
-ORDER BY indexOf(['Telemetry', 'Routing', 'GPUs'], area), indexOf(statuses, status) DESC, is_alert DESC
+ORDER BY indexOf(['Telemetry', 'Routing', 'GPUs'], area), indexOf(statuses, status) DESC, precedence DESC
 LIMIT 1 BY area

@@ -2,7 +2,7 @@
 toInt64(least({until:UInt32}, 4000000000)) AS until_s,
 least(toInt64({since:UInt32}), until_s) AS since_s,
 toInt64(now()) AS now_s,
--- Only the hours outlast the raw data.
+-- Only the hours outlast the raw data by more than a day.
 assumeNotNull((
     SELECT greatest(
         now_s - 86400 * ifNull(argMaxIfOrNull(value, changed, name = 'raw_days'), 14),
@@ -28,13 +28,14 @@ if(finest_s = 3600, to_s, now_s - 600) AS hours_to_s,
         AND (at < down(a + 59, 60) OR at >= down(least(b, minutes_to_s), 60))
     )
 ) AS covers,
--- About 180 steps at most, each a whole number of spans.
-greatest(least(toInt64({step_s:UInt32}), until_s - since_s), intDiv(until_s - since_s, 180), 1) AS wanted_s,
-greatest(finest_s, multiIf(wanted_s <= 10, 10, wanted_s < 3600 AND until_s - since_s <= 90000, 60, 3600)) AS step_span_s,
-intDiv(wanted_s + step_span_s - 1, step_span_s) * step_span_s AS stride_s,
-intDiv(since_s, stride_s) * stride_s AS first_step_s,
-intDiv(until_s, stride_s) * stride_s + stride_s AS end_step_s,
+-- About 180 steps at most, each a whole number of spans. Past 25 hours, minutes would be too many to read.
+-- ClickHouse works an alias out again wherever it is named, so these name each other as little as they can.
+least(greatest({step_s:UInt32}, intDiv({until:UInt32} - {since:UInt32}, 180), 1), 31536000) AS wanted_s,
+multiIf(finest_s = 3600 OR {step_s:UInt32} >= 3600 OR {until:UInt32} - {since:UInt32} > 90000, 3600, wanted_s > 10, 60, shortest_s) AS step_span_s,
+(intDiv(wanted_s - 1, step_span_s) + 1) * step_span_s AS stride_s,
+since_s - since_s % stride_s AS first_step_s,
+(intDiv(until_s, stride_s) + 1) * stride_s AS end_step_s,
 ((span, at) -> span = step_span_s AND at >= down(first_step_s, 1) AND at < down(end_step_s, 1)) AS in_steps,
-(at -> intDiv(toInt64(at), stride_s) * stride_s) AS step_of,
+(at -> toInt64(at) - toInt64(at) % stride_s) AS step_of,
 -- A step's sums are whole once later data is in, or enough time has passed.
 ((at_s, seen_s) -> at_s + stride_s <= greatest(seen_s, now_s - if(step_span_s = 3600, 600, 120))) AS is_whole

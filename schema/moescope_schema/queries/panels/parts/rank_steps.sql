@@ -5,7 +5,7 @@
 rank_steps AS
 (
     SELECT
-        step_of(start) AS at_s, replica, rank, any(gpu_id) AS gpu,
+        step_of(start) AS at_s, replica, rank, any(gpu_id) AS gpu, max(ranks.ranks) AS size,
         sum(arraySum(arrayFilter((_, chosen) -> chosen, time_us, is_chosen))) AS total_us,
         sum(arraySum(arrayFilter((_, chosen) -> chosen, timed_steps, is_chosen))) AS timed,
         total_us / timed AS layer_us,

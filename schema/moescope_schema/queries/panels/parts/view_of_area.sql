@@ -1,0 +1,1 @@
+transform(area, ['Routing', 'GPUs'], ['drift', 'gpus'], 'health')
