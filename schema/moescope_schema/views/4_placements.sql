@@ -2,7 +2,8 @@ CREATE OR REPLACE VIEW moe_placements AS
 SELECT model, revision, experts, replica, since, layer_idx, gpus, physical_to_logical
 FROM layer_placements FINAL;
 
--- Each window under the placement that was in force at its end.
+-- Each window under the placement that was in force at its end. A filter on the model does not pass an ASOF
+-- join, so that one only finds the time, and a plain join reads the slots.
 CREATE OR REPLACE VIEW moe_slot_load AS
 SELECT
     model, timestamp, revision, replica, rank, layer_idx, slot, token_count,
@@ -13,20 +14,25 @@ FROM
     SELECT *, length(physical_to_logical) = length(slot_counts) AS is_placed
     FROM
     (
-        SELECT
-            model, timestamp, revision, experts, replica, rank,
-            layer.layer_idx AS layer_idx, layer.slot_counts AS slot_counts
-        FROM window_reports FINAL
-        ARRAY JOIN layers AS layer
-        WHERE notEmpty(slot_counts)
-    ) AS loads
-    ASOF LEFT JOIN moe_placements AS placed
-        ON loads.model = placed.model
-        AND loads.revision = placed.revision
-        AND loads.experts = placed.experts
-        AND loads.replica = placed.replica
-        AND loads.layer_idx = placed.layer_idx
-        AND loads.timestamp >= placed.since
+        SELECT model, timestamp, revision, experts, replica, rank, layer_idx, slot_counts, since
+        FROM
+        (
+            SELECT
+                model, timestamp, revision, experts, replica, rank,
+                layer.layer_idx AS layer_idx, layer.slot_counts AS slot_counts
+            FROM window_reports FINAL
+            ARRAY JOIN layers AS layer
+            WHERE notEmpty(slot_counts)
+        ) AS loads
+        ASOF LEFT JOIN (SELECT model, revision, experts, replica, layer_idx, since FROM layer_placements) AS changes
+            ON loads.model = changes.model
+            AND loads.revision = changes.revision
+            AND loads.experts = changes.experts
+            AND loads.replica = changes.replica
+            AND loads.layer_idx = changes.layer_idx
+            AND loads.timestamp >= changes.since
+    ) AS timed
+    LEFT JOIN moe_placements AS placed USING (model, revision, experts, replica, layer_idx, since)
 )
 ARRAY JOIN range(length(slot_counts)) AS slot, slot_counts AS token_count
 WHERE token_count > 0;

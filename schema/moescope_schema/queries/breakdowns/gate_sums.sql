@@ -1,1 +1,1 @@
-arrayMap(reinterpretAsFloat32, gate_sum_bits)
+arrayMap(bits -> reinterpretAsFloat32(bits), gate_sum_bits)

@@ -11,8 +11,8 @@ SELECT
     sumForEach(arrayMap((steps, us) -> steps * (us IS NOT NULL), layers.steps, layers.latency_us)),
     sumForEach(arrayMap((steps, us) -> steps * ifNull(us, 0), layers.steps, layers.latency_us)),
     sumForEachIf(layers.tokens, has_audit),
-    sumForEachIf(arrayMap(loss -> ifNull(loss, 0), layers.aux_loss), arrayExists(isNotNull, layers.aux_loss) AS has_losses),
-    sumForEachIf(arrayMap(isNotNull, layers.aux_loss), has_losses),
+    sumForEachIf(arrayMap(loss -> ifNull(loss, 0), layers.aux_loss), arrayExists(loss -> loss IS NOT NULL, layers.aux_loss) AS has_losses),
+    sumForEachIf(arrayMap(loss -> loss IS NOT NULL, layers.aux_loss), has_losses),
     sumMapIf(
         map(
             'tokens', arraySum(layers.tokens),

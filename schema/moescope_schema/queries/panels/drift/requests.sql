@@ -9,7 +9,7 @@ FROM
     WHERE split = 'request' AND /* panels/parts/of_model */
         AND /* panels/parts/of_replicas */ AND /* panels/parts/of_tenants */
         AND /* panels/parts/of_phases */ AND /* panels/parts/of_layers */
-        AND span_s = 60 AND start >= down(greatest(change_s, data_to_s - 240), 60) AND start <= down(until_s, 1)
+        AND span_s = 60 AND start >= greatest(changed, down(greatest(data_to_s - 240, 0), 60)) AND start <= down(until_s, 1)
     GROUP BY request_id, layer_idx
     HAVING arraySum(tokens) > 0
 ) AS own

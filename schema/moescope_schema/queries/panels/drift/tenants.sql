@@ -13,7 +13,7 @@ WITH
             WHERE split = if(empty({replica:Array(String)}), 'tenant', 'replica and tenant') AND /* panels/parts/of_model */
                 AND /* panels/parts/of_replicas */ AND /* panels/parts/of_tenants */
                 AND /* panels/parts/of_phases */ AND /* panels/parts/of_layers */
-                AND covers(span_s, start, change_s, to_s)
+                AND in_steps(span_s, start) AND start >= changed
             GROUP BY tenant, layer_idx
             HAVING arraySum(tokens) > 0
         ) AS own
@@ -24,10 +24,9 @@ WITH
     (
         SELECT
             tenant,
-            sumIf(picks, start < down(change_s, 1)) AS earlier, earlier / nullIf(sum(earlier) OVER (), 0) AS traffic_before,
-            sumIf(picks, start >= down(change_s, 1)) AS later, later / nullIf(sum(later) OVER (), 0) AS traffic_now
-        FROM traffic
-        WHERE NOT capture_broken AND (covers(span_s, start, from_s, change_s) OR covers(span_s, start, change_s, to_s))
+            sumIf(picks, NOT is_later) AS earlier, earlier / nullIf(sum(earlier) OVER (), 0) AS traffic_before,
+            sumIf(picks, is_later) AS later, later / nullIf(sum(later) OVER (), 0) AS traffic_now
+        FROM (SELECT tenant, picks, start >= changed AS is_later FROM traffic WHERE NOT capture_broken AND in_steps(span_s, start))
         GROUP BY tenant
     )
 SELECT toString(tenant) AS sender, lean * traffic_now AS caused, traffic_before, traffic_now

@@ -2,9 +2,10 @@
 /* panels/parts/alerts */,
 -- Before and after the first routing alert that still fires; failing that, the last quarter against the rest.
 assumeNotNull((
-    SELECT toInt64(min(starts_at)) FROM alerts WHERE is_firing AND area = 'Routing' AND starts_at >= down(data_from_s + 120, 1)
-)) AS alerted_s,
-toInt64(down(if(alerted_s > 0, alerted_s, intDiv(data_from_s + 3 * data_to_s, 4)), greatest(finest_s, 60))) AS change_s,
+    SELECT down(if(count() > 0, toInt64(min(starts_at)), intDiv(data_from_s + 3 * data_to_s, 4)), greatest(step_span_s, 60))
+    FROM alerts
+    WHERE is_firing AND area = 'Routing' AND starts_at >= down(data_from_s + greatest(step_span_s, 120), 1)
+)) AS changed,
 changes AS
 (
     SELECT
@@ -12,11 +13,8 @@ changes AS
     FROM
     (
         SELECT
-            layer_idx,
-            sumForEachIf(token_counts, start < down(change_s, 1)) AS earlier,
-            sumForEachIf(token_counts, start >= down(change_s, 1)) AS later
-        FROM loads
-        WHERE covers(span_s, start, from_s, change_s) OR covers(span_s, start, change_s, to_s)
+            layer_idx, sumForEachIf(token_counts, NOT is_later) AS earlier, sumForEachIf(token_counts, is_later) AS later
+        FROM (SELECT layer_idx, token_counts, start >= changed AS is_later FROM loads WHERE in_steps(span_s, start))
         GROUP BY layer_idx
         HAVING arraySum(earlier) > 0 AND arraySum(later) > 0
     )

@@ -9,9 +9,8 @@ latest AS
         argMax(time_ratio, at_s) AS slowness, argMax(token_ratio, at_s) AS own_load,
         greatest(min(at_s), maxIf(at_s + stride_s, NOT stands_out(time_ratio))) AS began_s
     FROM rank_steps
-    WHERE time_ratio IS NOT NULL
     GROUP BY replica, rank
-    HAVING max(at_s) >= step_of(data_to_s - 120)
+    HAVING maxIfOrNull(at_s, time_ratio IS NOT NULL) >= step_of(data_to_s - 120)
 ),
 served AS
 (
