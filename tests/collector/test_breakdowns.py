@@ -62,14 +62,14 @@ def test_late_and_repeated_windows_count_once(open_store):
         assert totals(store) == {30}
 
 
-def test_they_keep_up_unasked_and_a_new_collector_fills_in_what_is_stored(open_store):
-    with open_store() as store:
+def test_they_keep_up_unasked_and_a_new_collector_fills_in_what_is_stored(tmp_path):
+    with closing(Store.open(None, tmp_path)) as store:
         write(store, window(2))
         wait_until(lambda: totals(store) == {2}, 120)
         store.breakdowns.close()
         write(store, window(4), window(8, ago_s=13 * DAY_S))
         assert totals(store) == {2}
-    with open_store() as store:
+    with closing(Store.open(None, tmp_path)) as store:
         wait_until(lambda: totals(store) == {14}, 120)
 
 
@@ -88,7 +88,7 @@ def test_work_that_was_cut_short_is_finished_by_the_next_collector(test_server, 
         assert not [each for each in test_server.statements if "INSERT INTO expert_breakdowns" in each]
 
 
-def test_several_collectors_share_the_work(open_store):
+def test_several_collectors_share_the_work(tmp_path):
     windows = [window(2 + n, ago_s=7 * n) for n in range(3)]
 
     def send_all(store):
@@ -96,18 +96,19 @@ def test_several_collectors_share_the_work(open_store):
             write(store, each)
             store.breakdowns.catch_up()
 
-    with open_store() as first, open_store() as second, ThreadPoolExecutor(2) as pool:
+    stores = [closing(Store.open(None, tmp_path)) for _ in range(2)]
+    with stores[0] as first, stores[1] as second, ThreadPoolExecutor(2) as pool:
         list(pool.map(send_all, [first, second]))
         first.breakdowns.catch_up()
         assert totals(first) == {9}
 
 
-def test_a_placement_that_arrives_late_applies_to_the_windows_since(open_store):
+def test_a_placement_that_arrives_late_applies_to_the_windows_since(tmp_path):
     counts, loads = (
         [[30, 30, 10, 10]],
         "SELECT gpu_tokens FROM moe_balance_history(span_s = 60) ORDER BY start",
     )
-    with open_store() as store:
+    with closing(Store.open(None, tmp_path)) as store:
         write(store, make_window("m", counts, ago_s=600, placements=placement([0, 1, 2, 3], 700)))
         write(store, make_window("m", counts, ago_s=300))
         store.breakdowns.catch_up()

@@ -160,6 +160,15 @@ def test_the_verdict_on_the_telemetry(send, recent, name, ranks, status, answer,
     assert recent("health/reporting") == [(reporting,)]
 
 
+@pytest.mark.parametrize(("state", "reporting"), [("recording", [2, 0, 0]), ("closed", [2])])
+def test_ranks_that_fall_silent_are_drawn_as_missing(send, recent, name, now, state, reporting):
+    minute = now // 60 * 60 - 600
+    send(*(ending(rank(name, number, status=Status(state)), minute) for number in range(2)))
+    rows = recent("health/ranks", until=minute + 179)
+    assert [value for _, series, value in rows if series == "reporting"] == reporting
+    assert {value for _, series, value in rows if series == "expected"} == {2}
+
+
 def test_alerts_give_the_verdict_and_the_moment_of_the_change(store, ask, name):
     traffic = Traffic(name, minutes=6).store_in(store)
     began = traffic.since + 180

@@ -50,7 +50,7 @@ DRIFT_NOW = Panel(
     query="panels/overview/drift_now",
     kind=Kind.STAT,
     unit=Unit.RATIO,
-    limits=Limits(warning=0.8, critical=1),
+    limits=Limits(warning=1, critical=20),
     link=Link("drift"),
     empty="Still learning, or no recent traffic.",
     width=3,
