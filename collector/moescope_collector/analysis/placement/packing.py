@@ -49,6 +49,9 @@ class Hands:
 
 def pack(loads: Grid, gpus: int, slots: int, group_size: int) -> Ids:
     """`[rows, slots]` from `[rows, experts]`, whose loads are positive, and about 1 on average."""
+    # glibc gives freed memory back after every round, which triples the time, until it has seen a block this
+    # large freed. The block's pages are never touched.
+    np.empty(2**23, np.uint8)
     rows, experts = loads.shape
     copies = _copies(loads, gpus, slots)
     shares = (loads / copies).astype(np.float32)
