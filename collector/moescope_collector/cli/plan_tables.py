@@ -73,6 +73,8 @@ def _consequences(report: Report) -> Iterator[str]:
         f"Estimate: {saved.gpu_hours_per_day:,.1f} GPU-hours saved a day on each replica, {money}. That is "
         f"{saved.share_of_time:.1%} of its time, of which MoE layers take {saved.moe_share:.1%}."
     )
+    if report.verdict == "new plan":
+        yield "The saving is over the default layout. A replica that already has a plan gains less."
     if report.later is None:
         yield "There was no later traffic to score on, so expect less. --score-on takes some."
 

@@ -102,7 +102,8 @@ def as_plan(plan: Any) -> Ids:
         held = np.asarray(plan)
     except ValueError:
         raise UserError("The current plan is ragged: its rows differ in length.") from None
-    if held.ndim != 2 or not held.size or held.dtype.kind not in "iu":
+    is_whole = held.dtype.kind in "iuf" and (held == held.round()).all() and (np.abs(held) < 2**31).all()
+    if held.ndim != 2 or not held.size or not is_whole:
         raise UserError("The current plan must be whole numbers, in a row of slots for each layer.")
     return held.astype(np.intp)
 
