@@ -8,7 +8,8 @@ sampled AS
         AND /* panels/parts/of_replicas */ AND /* panels/parts/of_phases */ AND /* panels/parts/of_tenants */
 ),
 assumeNotNull((
-    SELECT if({request:String} = '', argMax(request_id, (last_seen, request_id)), {request:String})
+    SELECT argMax(request_id, (last_seen, request_id))
     FROM sampled
     WHERE {request:String} = '' AND request_id != '' AND start >= down(greatest(data_to_s - 3600, 0), 60)
-)) AS chosen_request
+)) AS latest_request,
+if({request:String} = '', latest_request, {request:String}) AS chosen_request
