@@ -131,15 +131,15 @@ def test_links_lead_to_dashboards_and_variables_that_exist(dashboard):
     for uid, parameters in re.findall(r'"url": "/d/([\w-]+)\?(.*?)"', json.dumps(dashboard["panels"])):
         carried = set(re.findall(r"\$\{(\w+):queryparam\}", parameters))
         assert carried <= variables[dashboard["uid"]]
-        assert carried | set(re.findall(r"var-(\w+)=", parameters)) <= variables[uid]
+        assert set(re.findall(r"var-(\w+)=", parameters)) <= variables[uid]
 
 
 @pytest.mark.parametrize("name", COMMITTED)
 def test_a_click_sets_all_that_the_catalogue_says(name):
     for panel, built in zip(catalogue.dashboards()[name].panels, COMMITTED[name]["panels"], strict=True):
-        assert set(re.findall(r"&var-(\w+)=", json.dumps(built["fieldConfig"]))) == set(
-            panel.link.sets if panel.link else ()
-        )
+        text = json.dumps(built["fieldConfig"])
+        is_set = set(re.findall(r"&var-(\w+)=", text)) | ({"view"} if "/d/moescope-${" in text else set())
+        assert is_set == set(panel.link.sets if panel.link else ())
 
 
 @each_dashboard

@@ -152,6 +152,8 @@ def test_every_query_returns_what_its_panel_needs(clickhouse, name, case):
             assert table["time"].to_pylist() == sorted(table["time"].to_pylist()), place
         if kind == "heatmap":
             check_grid(table)
+        if "view" in for_link:
+            assert set(table["view"].to_pylist()) <= set(COMMITTED), place
         assert kind != "stat" or table.num_rows <= 1, place
         assert case != "all" or table.num_rows, f"{place} is empty, so its rows were not checked"
 

@@ -33,7 +33,7 @@ def dashboards(grafana_major: int = 13) -> dict[str, dict[str, Any]]:
 
 
 def _dashboard(dashboard: Dashboard) -> build.Dashboard:
-    built = build.Dashboard(dashboard.title).uid(uid(dashboard)).description(dashboard.explanation)
+    built = build.Dashboard(dashboard.title).uid(uid(dashboard.id)).description(dashboard.explanation)
     built.tags(["moescope"]).time("now-1h", "now").refresh("30s").tooltip(DashboardCursorSync.CROSSHAIR)
     built.readonly()  # an upgrade would overwrite any edit
     built.links([tab(each) for each in catalogue.dashboards().values() if each != dashboard])

@@ -8,24 +8,24 @@ from moescope_dashboards.catalogue.filters import filters_of
 from moescope_dashboards.catalogue.types import Dashboard, Kind, Link, Panel
 
 
-def uid(dashboard: Dashboard) -> str:
-    return f"moescope-{dashboard.id}"
+def uid(dashboard_id: str) -> str:
+    return f"moescope-{dashboard_id}"
 
 
 def tab(target: Dashboard) -> DashboardLink:
-    link = _link(target.title, f"/d/{uid(target)}")
+    link = _link(target.title, f"/d/{uid(target.id)}")
     return link.tooltip(target.explanation).include_vars(True).keep_time(True)
 
 
 def drill_down(dashboard: Dashboard, panel: Panel, link: Link) -> DashboardLink:
-    target = catalogue.dashboards()[link.dashboard]
-    parameters = ["${__url_time_range}"]
-    for each in filters_of(target):
-        if each.name in link.sets and (value := _clicked(panel.kind, link.sets[each.name])):
-            parameters.append(f"var-{each.name}=${{{value}:percentencode}}")
-        elif each in filters_of(dashboard):
-            parameters.append(f"${{{each.name}:queryparam}}")
-    return _link(f"Open {target.title}", f"/d/{uid(target)}?{'&'.join(parameters)}")
+    """A dashboard ignores the variables that it lacks."""
+    values = {name: _clicked(panel.kind, column) for name, column in link.sets.items()}
+    clicked = {name: f"${{{value}:percentencode}}" for name, value in values.items() if value}
+    view = clicked.pop("view", None)
+    kept = [f"${{{each.name}:queryparam}}" for each in filters_of(dashboard) if each.name not in clicked]
+    parameters = ["${__url_time_range}", *kept, *(f"var-{name}={value}" for name, value in clicked.items())]
+    title = "Look closer" if view else f"Open {catalogue.dashboards()[link.dashboard].title}"
+    return _link(title, f"/d/{uid(view or link.dashboard)}?{'&'.join(parameters)}")
 
 
 def _clicked(kind: Kind, column: str) -> str | None:
