@@ -63,13 +63,12 @@ def test_a_plan_that_cannot_be_bettered_needs_spare_slots(served):
         ([0, 2, -1, 1, 3, 0], 4, "Helped"),
         ([0, 1, 2, 3, -1, 3], 3, "Made it worse"),
         ([1, 0, 3, 2, 3, 3], 2, "No real change"),
-        ([0, 1, 3, 2, 3, 3], 0, "Nothing moved"),
     ],
 )
 def test_a_rebalance_is_judged_on_the_traffic_that_followed(served, new, moved, reading):
     old, even, skewed = [0, 1, 3, 2, 3, 3], [[100, 100, 100, 100]], np.array([[600, 300, 200, 30]])
 
-    panel = served(2, (even, [[3, 2, 1, 0, 0, 0]]), (even, [old]), (skewed, [new]), (skewed, None))
+    panel = served(2, (even, [[3, 2, 1, 0, 0, 0]]), (even, [old]), (skewed, [new]), (skewed, [new]))
 
     balances = [score(skewed, [plan], 2) for plan in (old, new)]
     assert [row[2:] for row in panel("rebalances")] == [(moved, *map(pytest.approx, balances), reading)]
@@ -83,5 +82,5 @@ def test_each_replica_is_judged_on_its_own_traffic(ask, fleet):
     rows = {row[0]: row[1:] for row in ask("placement/rebalances")}
 
     assert rows["a"][:4] == (fleet.replaced_s, 32, pytest.approx(old), pytest.approx(new))
-    assert rows["b"][-1] == "Nothing moved"  # it was deployed again
+    assert "b" not in rows  # it was deployed again, with the same placement
     assert [row[0] for row in ask("placement/replicas", replica=["b"])] == ["b"]

@@ -3,6 +3,7 @@
 from moescope_dashboards.catalogue.empty_texts import NO_PLACEMENT
 from moescope_dashboards.catalogue.types import Column, Dashboard, Kind, Link, Panel, Unit
 
+NOTHING_LATELY = "This needs a placement, and traffic in the last two minutes of the range."
 NO_REBALANCE = "No replica that served in this range has changed its placement."
 TO_REPLICA = Link("placement", {"replica": "served_by"})
 
@@ -12,7 +13,7 @@ NOW = Panel(
     query="panels/overview/balance_now",
     kind=Kind.STAT,
     link=Link("gpus"),
-    empty=NO_PLACEMENT,
+    empty=NOTHING_LATELY,
     width=8,
     height=4,
 )
@@ -21,7 +22,7 @@ ACHIEVABLE = Panel(
     explanation="An estimate of the best flat plan for that traffic. Groups kept within nodes reach less.",
     query="panels/placement/achievable",
     kind=Kind.STAT,
-    empty=NO_PLACEMENT,
+    empty=NOTHING_LATELY,
     width=8,
     height=4,
 )
@@ -49,7 +50,7 @@ LAYERS = Panel(
     kind=Kind.BARS,
     axes=("Layer", "Balance"),
     link=Link("gpus", {"layer": "label"}),
-    empty=NO_PLACEMENT,
+    empty=NOTHING_LATELY,
 )
 REPLICAS = Panel(
     title="Should I rebalance?",
@@ -65,7 +66,7 @@ REPLICAS = Panel(
         Column("reading", "Reading"),
     ),
     link=TO_REPLICA,
-    empty=NO_PLACEMENT,
+    empty=NOTHING_LATELY,
 )
 REBALANCES = Panel(
     title="Did the last rebalance help?",

@@ -2,7 +2,6 @@ WITH /* panels/placement/parts/rebalances */
 SELECT
     replica AS served_by, rebalanced, moved_slots, under_old, under_new,
     multiIf(
-        moved_slots = 0, 'Nothing moved',
         gain IS NULL, 'No traffic to judge by',
         gain >= 0.01, 'Helped',
         gain <= -0.01, 'Made it worse',

@@ -5,14 +5,31 @@
     SELECT groupArray((replica, layer_idx, prior, last))
     FROM
     (
-        SELECT replica, layer_idx, max(since) AS last, arrayMax(arrayFilter(made -> made < last - 10, groupArray(since))) AS prior
-        FROM placements
-        WHERE replica IN (
-            SELECT replica FROM traffic_rollups
-            WHERE model = {model:String} AND span_s = finest_s AND start >= down(from_s, 1) AND start <= down(until_s, 1)
+        SELECT
+            replica, layer_idx, arrayMax(arrayFilter(at -> at <= changed, made)) AS last,
+            arrayMax(arrayFilter(at -> at < changed - 10, made)) AS prior
+        FROM
+        (
+            -- A restart sends the same placement again, which is no change.
+            SELECT
+                replica, layer_idx, groupArray(since) AS made,
+                arraySort(groupArray((since, cityHash64(gpu_count, held)))) AS sent,
+                max(arrayLast((new, old) -> new.2 != old.2, arrayPopFront(sent), arrayPopBack(sent)).1)
+                    OVER (PARTITION BY replica) AS changed
+            FROM placements
+            WHERE (replica, layer_idx, since) IN (
+                SELECT replica, layer_idx, since
+                FROM placements
+                WHERE replica IN (
+                    SELECT replica FROM traffic_rollups
+                    WHERE model = {model:String} AND span_s = finest_s AND start >= down(from_s, 1) AND start <= down(until_s, 1)
+                )
+                ORDER BY since DESC
+                LIMIT 16 BY replica, layer_idx
+            )
+            GROUP BY replica, layer_idx
         )
-        GROUP BY replica, layer_idx
-        HAVING prior > 0
+        WHERE prior > 0
     )
 ) AS all_changes,
 changes AS
