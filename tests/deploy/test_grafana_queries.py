@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 import zlib
 from contextlib import closing
 from functools import cache
@@ -25,7 +26,8 @@ from support import ROOT
 from traffic import Traffic
 
 AWKWARD = "it's \"a\" \\' $x ${model} 100% a+b,c&var-tenant=é\\"
-TRAFFIC = Traffic(model=AWKWARD, minutes=8)
+# Well in the past: near the present, an answer changes from one second to the next.
+TRAFFIC = Traffic(model=AWKWARD, minutes=8, until=int(time.time()) // 60 * 60 - 1200)
 GATEWAY = "gateway/eu"
 RANGE = (TRAFFIC.since, TRAFFIC.until)
 STEP_S = 10
