@@ -77,7 +77,7 @@ class Limits:
 class Link:
     """Where a click leads. The range and the filters carry over.
 
-    Setting `view` lets each row name its own dashboard. Grafana cannot do that, and goes to `dashboard`.
+    Setting `view` lets each row name its own dashboard.
     """
 
     dashboard: str
