@@ -313,6 +313,7 @@ def test_a_failed_panel_and_a_stuck_one_hold_up_no_other_and_a_hidden_tab_asks_n
     )
     page.route(f"**/{view.id}/{stuck.id}?*", lambda route: None)
     page.clock.install()
+    page.add_init_script("AbortSignal.timeout = () => new AbortController().signal")  # however far we skip
     page.goto(f"{collector.url}/?model={fleet.model}&last_s=900")
 
     def tick():
