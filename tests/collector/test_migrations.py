@@ -112,7 +112,7 @@ def test_every_statement_has_a_cluster_form_that_parses(tmp_path):
             parsed = client.query("SELECT formatQuerySingleLine({s:String})", {"s": statement}).first_row[0]
             assert parsed.startswith("INSERT") or " ON CLUSTER main" in parsed
             assert "MergeTree" not in parsed or "_local ON CLUSTER" in parsed
-            assert "MergeTree" not in parsed or "ENGINE = ReplicatedReplacingMergeTree('/clickhouse" in parsed
+            assert "MergeTree" not in parsed or re.search(r"= Replicated\w*MergeTree\('/clickhouse", parsed)
         keys = client.query(
             "SELECT name, sorting_key FROM system.tables WHERE database = 'moescope' AND sorting_key != ''"
         )

@@ -83,7 +83,7 @@ def test_the_openapi_document_describes_every_operation(collector):
         is_open = path in ("/healthz", "/readyz")
         assert all(operation[part] for part in ("description", "tags", "operationId"))
         assert ("security" in operation, "401" in operation["responses"]) == (not is_open, not is_open)
-        assert ("requestBody" in operation) == (method in ("post", "put"))
+        assert ("requestBody" in operation) == (method != "get" and path != "/api/imports/wait")
         assert all("content" in response for response in operation["responses"].values())
 
 

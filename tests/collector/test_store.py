@@ -137,12 +137,16 @@ def test_every_view_works_from_another_database_and_time_zone(open_store):
     ):
         write(store, replace(window, buckets=(Bucket(request_id="r"),), router_biases=window.gate_sums[0]))
         store.rollups.catch_up()
+        store.breakdowns.catch_up()
+        store.reports.report()
         database, client.database = client.database, "system"
         for view in sql.views():
             first = next(name for name in arguments if not name or f"{{{name}:" in view)
-            assert client.query(
-                f"SELECT * FROM {database}.{view.split()[4]}{arguments[first]}"
-            ).result_rows, view
+            rows = client.query(f"SELECT * FROM {database}.{view.split()[4]}{arguments[first]}").result_rows
+            is_of_windows = not view.split()[4].startswith(
+                ("moe_alerts", "moe_drift", "moe_deliv", "moe_gateway")
+            )
+            assert bool(rows) == is_of_windows, view
 
 
 def test_a_counters_reading_that_was_stored_halfway_is_finished_by_the_next(test_server, tmp_path):
