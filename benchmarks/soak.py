@@ -53,7 +53,7 @@ class Webhook(BaseHTTPRequestHandler):
 def send_windows(hour, senders):
     """As the hooks do: a window is sent again, unchanged, until it is acknowledged."""
     for sequence, sender in itertools.product(range(int(MINUTES * 6)), senders):
-        window = hour._window(sender, sequence)
+        window = hour.window(sender, sequence)
         time.sleep(max(0, window.end_ns / 1e9 - time.time()))
         with lock:
             sent[:] += window.counts.sum(axis=0)

@@ -26,10 +26,10 @@ class Hour:
 
     def store_in(self, store, minutes=60):
         for sequence in range(minutes * 6):
-            windows = [self._window(sender, sequence) for sender in range(self.replicas * RANKS)]
+            windows = [self.window(sender, sequence) for sender in range(self.replicas * RANKS)]
             store.writer.submit(windows).result()
 
-    def _window(self, sender, sequence):
+    def window(self, sender, sequence):
         replica, rank = divmod(sender, RANKS)
         counts, gates = Fleet(LAYERS, EXPERTS, range(1), 1, 0).routing()
         counts = counts.reshape(1, LAYERS, EXPERTS).astype(np.uint64)
