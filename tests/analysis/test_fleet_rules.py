@@ -9,12 +9,13 @@ from moescope_collector.alerts import memory
 from moescope_collector.alerts.backtest import Backtest
 from moescope_collector.alerts.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
-from moescope_collector.analysis.blame import Push, blame_tenants
+from moescope_collector.analysis.blame import Push, blame_requests, blame_tenants
 from moescope_collector.analysis.history import Span
 from moescope_collector.analysis.rules import senders
 from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
 from moescope_collector.analysis.rules.imbalance import GpuLoad, judge_balance, watch_balance
 from moescope_collector.analysis.rules.senders import Report
+from moescope_collector.analysis.rules.short_spans import short_span_starts
 from moescope_collector.analysis.rules.slow_rank import judge_ranks, watch_ranks
 from moescope_schema.balance import balance
 
@@ -34,7 +35,7 @@ def replica(name, ranks=4, **fields):
 
 
 def alerts(reports, delay_s=lambda report: 0, deaf=range(0)):
-    monitor = Monitor("m", memory.Memory(0, 0), AlertSettings())
+    monitor = Monitor("m", memory.Memory(0), AlertSettings())
     test, waiting = Backtest(monitor, AlertSettings()), sorted(reports, key=lambda each: each.end_s)
     for now_s in range(START_S + 10, END_S, 10):
         if now_s not in deaf:
@@ -55,6 +56,9 @@ QUIET = {
     "a deploy that kills": replica("a", end=1800, revision="1") + replica("b", start=1400, revision="2"),
     "a restart under a new name": replica("a", end=1500) + replica("b", start=1520),
     "fewer replicas": replica("a") + replica("b", end=1500, last="closed"),
+    "a drain and a kill": replica("a")
+    + replica("b", end=1500)
+    + replica("b", start=1500, end=1520, tokens=0),
     "fewer ranks": replica("a", 4, end=1500) + replica("a", 2, start=1500),
     "long windows": replica("a", every=120),
     "a script's one window": rank(end=START_S + 1, has_audit=False),
@@ -86,6 +90,7 @@ def test_late_windows_and_our_own_outage_page_nobody():
         ),
         (rank(ranks=2) + rank(1, ranks=2, end=1500), "1 of 2 ranks, and not from rank 1", 1560, None),
         (replica("a", end=1500) + replica("b"), "Replica a has gone silent", 1560, "gone for good"),
+        (replica("a", end=1400) + replica("a", start=1400, end=1500, tokens=0), "silent", 1560, "for good"),
         (replica("a", end=1500) + replica("a", start=1800), "has gone silent", 1560, "back to normal"),
         (replica("a", end=1500) + replica("b", start=1800), "has gone silent", 1560, "taken its place"),
         (
@@ -181,6 +186,32 @@ def test_a_rank_is_blamed_for_the_time_that_its_tokens_do_not_explain(times_us, 
     assert all(words in found[n].summary and found[n].is_confirmed for n, words in blamed.items())
 
 
+def test_a_rank_with_short_windows_is_judged_by_all_of_them():
+    reports = [
+        Report("a", n, at, ranks=3, steps=1, step_us=300 if (n, at) == (1, 49) else 100, tokens=10)
+        for at in range(50)
+        for n in range(3)
+    ]
+    assert watch_ranks({}, reports, [], LIMITS) == {}
+
+
+@pytest.mark.parametrize(
+    ("window_s", "ranks", "fields", "spans"),
+    [
+        (0.2, 1, {}, 50),
+        (1, 4, {}, 10),
+        (0.2, 1, {"tokens": 300}, 12),
+        (0.2, 1, {"steps": 100}, 0),  # a few requests that decode
+        (2, 1, {}, 0),
+    ],
+)
+def test_short_windows_with_much_traffic_are_spans_of_their_own(window_s, ranks, fields, spans):
+    fields = {"tokens": 2000, "steps": 2} | fields
+    count = round(10 / window_s) * ranks
+    reports = [Report("a", n % ranks, 1000 + n * window_s / ranks, window_s, **fields) for n in range(count)]
+    assert len(short_span_starts(reports)) == spans
+
+
 def test_noisy_times_in_a_large_replica_blame_nobody():
     random, suspects = np.random.default_rng(0), {}
     for _ in range(100):
@@ -210,8 +241,13 @@ def test_the_tenant_that_changed_is_blamed_alone(now, first):
     assert [(each.tenant, each.share_of_change) for each in blame_tenants(pushes, 1)] == [(first, 1)]
 
 
+def test_an_ordinary_request_of_the_blamed_tenant_is_not_named():
+    pushes = [Push(True, "t", *each) for each in (("", 1000, 500), ("ordinary", 50, 1), ("looping", 20, 15))]
+    assert [each.request_id for each in blame_requests(pushes, blame_tenants(pushes, 1))] == ["looping"]
+
+
 def test_a_memory_comes_back_as_it_was_stored():
-    monitor, random = Monitor("m", memory.Memory(0, 0), AlertSettings()), np.random.default_rng(0)
+    monitor, random = Monitor("m", memory.Memory(0), AlertSettings()), np.random.default_rng(0)
     for start_s in range(1000, 1200, 10):
         reports = [
             Report("a", n, start_s + n, ranks=3, tokens=9, steps=1, step_us=1 + 9 * (n == 1))

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from moescope_collector.alerts.backtest import FileBacktest
+from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
 from moescope_collector.analysis.rules.routing import Thresholds, from_bytes, judge, pinned, to_bytes
 from texts import Texts
@@ -204,9 +206,12 @@ def test_a_gateway_of_three_models_is_watched_as_one_layer():
     assert timeline.play(decisions(9, 0.3, 0.2, 0.5)) == [(2, "RoutingDrift")]
 
 
-def test_an_untrusted_span_changes_nothing(texts, warm):
-    span = Span(1200, warm.watch.layer_ids, texts.window(100, repeated=1))
-    assert judge(warm.watch, span, DEFAULTS, learn=False).watch is warm.watch
+@pytest.mark.parametrize("apart_s", [0.2, 60, 300, 3600])
+def test_windows_may_be_any_time_apart(texts, apart_s):
+    counts = np.array([*texts.windows(30, prose=1), *texts.windows(4, prose=0.7, code=0.3)])
+    history = History(1.8e9 + apart_s * np.arange(len(counts)), np.arange(counts.shape[1]), counts)
+    list((test := FileBacktest(history, "m", "", AlertSettings())).run())
+    assert [(each["rule"], each["window"]) for each in test.entries] == [("RoutingDrift", 32)]
 
 
 def test_a_restart_at_any_moment_changes_nothing(texts):

@@ -3,12 +3,13 @@
 import json
 import re
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from inbox import Inbox
-from moescope_collector.alerts import lease
+from moescope_collector.alerts import lease, store_down
 from moescope_collector.alerts.settings import SEVERITIES, THRESHOLDS
 from moescope_collector.errors import UserError
 from moescope_collector.settings import load_settings
@@ -128,6 +129,40 @@ def test_a_drift_reaches_a_webhook_once_across_a_restart(tmp_path):
         [request] = inbox.requests
     [alert] = request.json["alerts"]
     assert alert["annotations"]["runbook_url"] == "https://moescope.test/x/runbooks#routingdrift"
+
+
+def test_imported_windows_can_be_backtested(tmp_path, collector, name):
+    random = np.random.default_rng(0)
+    counts = [random.multinomial(20_000, PROSE if window < 20 else CODE) for window in range(25)]
+    np.savez(file := tmp_path / "run.npz", counts=counts, timestamps=time.time() - 900 + 30 * np.arange(25))
+    assert collector.run("import", file, "--model", name).returncode == 0
+    entries = json.loads(collector.run("backtest", "--model", name, "--json").stdout)
+    assert [each["summary"] for each in entries] == [
+        each["summary"] for each in json.loads(collector.run("backtest", file, "--json").stdout)
+    ]
+    assert [each["rule"] for each in entries] == ["RoutingDrift"]
+
+
+def test_the_collector_that_led_says_once_that_clickhouse_is_down(test_server, tmp_path, monkeypatch):
+    for name, seconds in {"CHECK_S": 0.05, "DOWN_S": 0}.items():
+        monkeypatch.setattr(store_down, name, seconds)
+    with Inbox() as inbox, closing(Store.open(test_server.url, tmp_path)) as store:
+        receiver = f'[[notify.receivers]]\nname = "w"\ntype = "webhook"\nurl = "{inbox.url}"'
+        monkeypatch.setenv("MOESCOPE_DATA", str(tmp_path))
+        monkeypatch.setenv("MOESCOPE_WEBHOOK_SECRET", "whsec_" + "A" * 32)
+        settings = load_settings(config(tmp_path, receiver))
+        test_server.is_down = True
+        with (
+            closing(store_down.StoreWatch(store, settings, "http://led.test", lambda: True)),
+            closing(store_down.StoreWatch(store, settings, "http://other.test", lambda: False)),
+        ):
+            wait_until(lambda: inbox.requests)
+            monkeypatch.setattr(store_down, "DOWN_S", 5)
+            test_server.is_down = False
+            wait_until(lambda: len(inbox.requests) > 1)
+    told = [(each.json["status"], each.json["externalURL"]) for each in inbox.requests]
+    assert told == [("firing", "http://led.test"), ("resolved", "http://led.test")]
+    assert inbox.requests[0].json["commonLabels"] == {"alertname": "StoreDown", "severity": "critical"}
 
 
 def test_of_several_collectors_one_leads_and_another_takes_over(open_store, monkeypatch):

@@ -102,7 +102,7 @@ def test_the_tenant_that_repeats_one_token_is_named_first_and_not_the_biggest(fl
 @pytest.mark.parametrize("has_memory", [True, False])
 def test_a_restart_neither_forgets_nor_repeats_an_alert(fleet, store, has_memory, monkeypatch):
     fleet.send(20)
-    drifting(fleet)
+    drifting(fleet, 4)
     before = fleet.alerts("firing")
     if has_memory:
         monkeypatch.setattr(evidence, "WARM_UP_SPANS", 3)  # so that history cannot stand in for it
@@ -218,6 +218,37 @@ def test_bad_data_raises_its_own_alert_alone_and_stays_out_of_the_baseline(fleet
     ]
 
 
+@pytest.mark.parametrize(
+    ("lost", "firing"), [(STEADY, ["RoutingDrift"]), (DRIFTED, [])], ids=["alike", "odd"]
+)
+def test_when_a_replica_dies_the_rest_are_judged_if_they_are_like_the_whole(fleet, lost, firing):
+    fleet.send(20, lambda: [fleet.window(replica="a"), fleet.window(lost, replica="b")])
+    fleet.send(3, lambda: [fleet.window(replica="a")])
+    fleet.evaluate()
+    fleet.send(3, lambda: [fleet.window(DRIFTED, replica="a")])
+    fleet.evaluate()
+    assert fleet.firing() == firing
+
+
+@pytest.mark.parametrize("length_s", [0.2, 10])
+def test_a_job_that_is_over_before_the_first_look_alerts_at_the_pace_of_its_windows(fleet, length_s):
+    usual = {Bucket("", "big"): (PROSE, 14_000), Bucket("", "odd"): (CODE, 4_000)}
+    well, broken = (usual | {Bucket("", "small"): (each, 2_000)} for each in (PROSE, ONE_TOKEN))
+    fleet.evaluate()
+    windows = [
+        fleet.window(
+            broken if ago < 3 else well,
+            5 - ago * length_s,
+            length_s=length_s,
+            state="recording" if ago else "closed",
+        )
+        for ago in range(40)
+    ]
+    fleet.send(1, lambda: windows)
+    fleet.wait(20)
+    assert {each.details["tenants"][0]["tenant"] for each in fleet.alerts("firing")} == {"small"}
+
+
 def test_our_own_outage_pages_nobody(fleet):
     def window(rank, **fields):
         return fleet.window((STEADY, DRIFTED)[rank], rank=rank, ranks=2, **fields)
@@ -322,9 +353,8 @@ def test_a_backtest_of_the_store_finds_what_fired_and_writes_nothing(fleet, stor
     drifting(fleet)
     fleet.run(4)
     fleet.wait(100)
-    stored = rows(
-        store, "SELECT count() FROM alert_episodes FINAL UNION ALL SELECT count() FROM moe_drift ORDER BY 1"
-    )
+    sizes = "SELECT (SELECT count() FROM alert_episodes FINAL), (SELECT count() FROM moe_drift)"
+    stored = rows(store, sizes)
     test = StoredBacktest(store, fleet.model, int(fleet.started_s) + 150, int(fleet.now_s), fleet.settings)
     assert list(test.run())[-1] == 1
     assert [(each["rule"], each["window"], each["resolved_window"]) for each in test.entries] == [
@@ -334,9 +364,7 @@ def test_a_backtest_of_the_store_finds_what_fired_and_writes_nothing(fleet, stor
     assert [each["summary"] for each in test.entries] == [
         each.annotations["summary"] for each in fleet.alerts()
     ]
-    assert stored == rows(
-        store, "SELECT count() FROM alert_episodes FINAL UNION ALL SELECT count() FROM moe_drift ORDER BY 1"
-    )
+    assert stored == rows(store, sizes)
 
 
 def test_processes_that_share_a_name_are_all_judged(fleet):

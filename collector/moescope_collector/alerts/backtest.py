@@ -71,7 +71,9 @@ class FileBacktest(Backtest):
             if not is_pinned.any():
                 raise UserError(f"The file has no window in the baseline that is pinned for {model}.")
             pinned = part(history, np.flatnonzero(is_pinned))
-        super().__init__(Monitor(model, Memory(0, 0), settings, lambda _: pinned), settings)
+        super().__init__(Monitor(model, Memory(0), settings, lambda _: pinned), settings)
+        if len(history) > 1:  # or windows that are an hour apart would each follow an outage
+            self.monitor.step_s = max(SPAN_S, int(np.median(np.diff(history.starts_s))))
         self._history, self._phase = history, phase
         self.judged = 0  # windows past the warm-up, with enough traffic
 

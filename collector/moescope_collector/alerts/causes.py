@@ -1,6 +1,7 @@
 """Looks up who and what is behind an alert that begins to fire."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from moescope_collector.analysis.blame import Push, blame_requests, blame_tenant
 from moescope_collector.analysis.divergence import Difference, tally
 from moescope_collector.analysis.history import Span
 from moescope_collector.analysis.rules import imbalance, slow_rank, telemetry
+from moescope_collector.analysis.rules.episodes import firing
 from moescope_collector.analysis.rules.experts import largest_moves
 from moescope_collector.analysis.rules.finding import Finding, Move
 from moescope_collector.cache.gateway import expert_names
@@ -19,8 +21,9 @@ from moescope_collector.store.database import Database
 
 JUST_BEFORE_S = 900
 RANKS_READ = 64  # tenants and requests are in the raw rows, so of a larger fleet a sample is read
-STEPS_NOW, STEPS_BEFORE = 2, 3
+STEPS_NOW = STEPS_BEFORE = 2
 STEPS_TO_NOTICE = 6  # a change may have begun this long before its alert
+STEPS_AHEAD = 3  # or this long before it became pending
 
 
 class Periods(NamedTuple):
@@ -35,7 +38,8 @@ class Periods(NamedTuple):
 class Causes:
     def __init__(self, database: Database, monitor: Monitor) -> None:
         self._database, self._monitor = database, monitor
-        self._changes: list[dict[str, Any]] | None = None  # the same for all alerts of one evaluation
+        # The alerts of one evaluation share these.
+        self._recent_changes, self._balance = cache(self._read_changes), cache(self._read_balance)
 
     def find(self, alert: Alert, finding: Finding) -> dict[str, Any]:
         """As JSON values. What is not known is left out."""
@@ -64,20 +68,31 @@ class Causes:
     def _periods(self, alert: Alert) -> Periods:
         step_s, until = self._monitor.step_s, self._monitor.memory.cursor_s
         pending_steps = math.ceil(((alert.fired_s or 0) - alert.starts_s) / step_s)
-        before_until = until - max(STEPS_TO_NOTICE, pending_steps + STEPS_BEFORE) * step_s
-        return Periods(before_until - STEPS_BEFORE * step_s, before_until, until - STEPS_NOW * step_s, until)
+        since = until - STEPS_NOW * step_s
+        before_until = until - max(STEPS_TO_NOTICE, pending_steps + STEPS_AHEAD) * step_s
+        if (began_s := self._began_s(alert)) > since:  # as with short spans
+            since, before_until = int(began_s), int(began_s) - 1
+        return Periods(before_until - STEPS_BEFORE * step_s, before_until, since, until)
 
-    def _recent_changes(self) -> list[dict[str, Any]]:
-        if self._changes is None:
-            until = self._monitor.memory.cursor_s + self._monitor.step_s
-            period = {"since": until - JUST_BEFORE_S, "until": until}
-            self._changes = self._database.rows("alerts/changes", model=self._monitor.model, **period)
-        return self._changes
+    def _began_s(self, alert: Alert) -> float:
+        """The start of the first span of a sudden change of routing; 0 for any other alert."""
+        routed = self._monitor.memory.routed.items()
+        own = (each.watch for key, each in routed if key[0] == alert.labels.get("phase", ""))
+        rule = alert.labels["alertname"]
+        return min((each.since_s for watch in own for each in firing(watch.episodes, rule)), default=0)
 
-    def _balance(self, periods: Periods) -> dict[str, float]:
+    def _read_changes(self) -> list[dict[str, Any]]:
+        until = self._monitor.memory.cursor_s + self._monitor.step_s
+        period = {"since": until - JUST_BEFORE_S, "until": until}
+        return self._database.rows("alerts/changes", model=self._monitor.model, **period)
+
+    def _read_balance(self, periods: Periods) -> dict[str, float]:
         """Over all replicas. The rollups may lack the last step, so now is taken from one earlier."""
-        ranges = {"before": periods[:2], "now": (periods.since - self._monitor.step_s, periods.until)}
-        loads = {key: read_gpu_loads(self._database, self._monitor.model, *ranges[key]) for key in ranges}
+        found = read_gpu_loads(self._database, self._monitor.model, periods.before_since, periods.until)
+        loads = {
+            "before": [each for each in found if each.start_s < periods.before_until],
+            "now": [each for each in found if each.start_s >= periods.since - self._monitor.step_s],
+        }
         return {key: imbalance.mean_balance(own) for key, own in loads.items()} if all(loads.values()) else {}
 
     def _moves(self, periods: Periods) -> tuple[str, tuple[Move, ...]]:
@@ -128,7 +143,7 @@ class Causes:
             )
             for row in rows
         ]
-        tenants = blame_tenants(pushes, STEPS_NOW / STEPS_BEFORE)
+        tenants = blame_tenants(pushes, (periods.until - periods.since) / (STEPS_BEFORE * monitor.step_s))
         has_names = any(each.tenant for each in pushes)
         return {
             "tenants": [

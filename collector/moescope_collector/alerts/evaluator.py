@@ -102,7 +102,7 @@ class Evaluator:
         why_ended = partial(monitor.why_ended, now_s=now_s)
         changes = advance(open_alerts, monitor.take_sightings(now_s), self._settings, now_s, why_ended)
         self._store_changes(changes, Causes(self._store.database, monitor))
-        model.save(now_s, at_once=any(change.alert.fired_s for change in changes))
+        model.save(now_s, has_changed=any(change.alert.fired_s for change in changes))
         if model.is_over and ("model", model.name) not in self._open:
             del self._models[model.name]
 
@@ -124,9 +124,7 @@ class Evaluator:
         for alert, finding in changes:
             facts = {}
             if finding and causes:
-                with self._guard(
-                    "explanation", alert.labels["model"]
-                ):  # an alert matters more than its cause
+                with self._guard("explanation", alert.labels["model"]):  # it goes out even without
                     facts = causes.find(alert, finding)
             alerts.append(explained(alert, finding, facts, self._url, self._settings) if finding else alert)
         if alerts:

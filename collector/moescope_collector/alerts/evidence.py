@@ -13,6 +13,7 @@ from moescope_collector.alerts.settings import PinnedBaseline
 from moescope_collector.analysis.history import History, Span
 from moescope_collector.analysis.rules.imbalance import GpuLoad
 from moescope_collector.analysis.rules.senders import SPAN_S, Report
+from moescope_collector.analysis.rules.short_spans import short_span_starts
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import Database
 from moescope_collector.store.history import find_routing, to_history
@@ -39,13 +40,17 @@ class Evidence:
         )
         return self.reports[first:end]
 
-    def judge(self, monitor: Monitor, start_s: int) -> list[Score]:
+    def judge(self, database: Database, monitor: Monitor, start_s: int) -> list[Score]:
         """One step. An empty one does not move the monitor on, so its windows may still come."""
         end_s = start_s + monitor.step_s
         if not (reports := self.reports_in(start_s, end_s)):
             return []
         loads = [load for load in self.loads if load.start_s < end_s]
-        return monitor.judge_step(start_s, reports, self.spans.get(start_s, []), loads)
+        spans = self.spans.get(start_s, [])
+        if len(starts_s := short_span_starts(reports)) > 1:
+            cuts = {"since": start_s, "until": end_s, "starts_ms": [round(each * 1000) for each in starts_s]}
+            spans = _spans(database.read("alerts/short_routing", model=monitor.model, **cuts), start_s, 1)
+        return monitor.judge_step(start_s, reports, spans, loads)
 
 
 def read_evidence(database: Database, monitor: Monitor, until: int, reports: Sequence[Report]) -> Evidence:
@@ -63,6 +68,10 @@ def read_evidence(database: Database, monitor: Monitor, until: int, reports: Seq
 def read_spans(database: Database, model: str, since: int, until: int, step_s: int) -> list[tuple[str, Span]]:
     """Each phase's routing in each step that has any."""
     table = database.read("alerts/routing", model=model, since=since, until=until, step_s=step_s)
+    return _spans(table, since, step_s)
+
+
+def _spans(table: pa.Table, since: int, step_s: int) -> list[tuple[str, Span]]:
     spans = []
     for phase, experts in sorted(
         set(zip(table["phase"].to_pylist(), table["experts"].to_pylist(), strict=True))
@@ -73,10 +82,12 @@ def read_spans(database: Database, model: str, since: int, until: int, step_s: i
     return spans
 
 
-def read_reports(database: Database, model: str, since: float, until: float = END_OF_TIME) -> list[Report]:
-    """Imports are left out, and so the steps that they fill are never judged."""
-    period = {"since": int(since), "until": int(until)}
-    return _rows(Report, database.read("alerts/reports", model=model, import_mark=IMPORT_MARK, **period))
+def read_reports(
+    database: Database, model: str, since: float, until: float = END_OF_TIME, *, imported: bool = False
+) -> list[Report]:
+    """Those of engines, or else those of imports. A step with none is never judged."""
+    wanted = {"since": int(since), "until": int(until), "import_mark": IMPORT_MARK, "imported": imported}
+    return _rows(Report, database.read("alerts/reports", model=model, **wanted))
 
 
 def read_gpu_loads(database: Database, model: str, since: int, until: int) -> list[GpuLoad]:
@@ -92,9 +103,11 @@ def _rows(kind: type[Row], table: pa.Table) -> list[Row]:
     return list(map(kind, *columns))
 
 
-def next_span_s(database: Database, model: str, since: int) -> int | None:
+def next_span_s(database: Database, model: str, since: int, *, imported: bool = False) -> int | None:
     """The start of the first span from then on that has a window."""
-    rows = database.rows("alerts/next_window", model=model, import_mark=IMPORT_MARK, since=since)
+    rows = database.rows(
+        "alerts/next_window", model=model, import_mark=IMPORT_MARK, imported=imported, since=since
+    )
     return rows[0]["end_s"] // SPAN_S * SPAN_S if rows else None
 
 

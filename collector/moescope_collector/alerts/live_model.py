@@ -4,7 +4,7 @@ from functools import partial
 
 from moescope_collector.alerts import episodes, evidence, memory
 from moescope_collector.alerts.metrics import Guard
-from moescope_collector.alerts.monitor import Monitor, Score
+from moescope_collector.alerts.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.rules.senders import SPAN_S, Report, complete_at_s
@@ -35,7 +35,7 @@ class LiveModel:
         self._store.rollups.catch_up()
         pin = self._pin.model_dump_json() if self._pin else ""
         since = evidence.warm_up_start_s(self._database, self.name, evidence.END_OF_TIME)
-        remembered = memory.Memory(now_s, since or int(self._look_back_s(now_s) // SPAN_S * SPAN_S), pin)
+        remembered = memory.Memory(since or int(self._look_back_s(now_s) // SPAN_S * SPAN_S), pin)
         if stored := episodes.read_memory(self._database, self.name):
             with self._guard("stored memory"):  # one that another release wrote may not load
                 if (recalled := memory.from_bytes(stored)).pin == pin:
@@ -100,9 +100,8 @@ class LiveModel:
         reports = evidence.read_reports(self._database, self.name, since)
         monitor.hear(reports, now_s, was_deaf=was_deaf)
         broken = {str(each.finding.subject["replica"]) for each in monitor.broken_replicas(now_s)}
-        if since > far_s and broken - (
-            self._broken or set()
-        ):  # a rank's clock may be behind, or its goodbye late
+        # A rank's clock may be behind, or its goodbye late.
+        if since > far_s and broken - (self._broken or set()):
             monitor.hear(evidence.read_reports(self._database, self.name, far_s), now_s)
         self._broken, self._has_news = broken, False
         self.latest_s = max([self.latest_s, *(each.end_s for each in reports[-1:])])
@@ -121,7 +120,7 @@ class LiveModel:
             reports = evidence.read_reports(self._database, self.name, starts[0], until)
         self._store.rollups.catch_up()
         found = evidence.read_evidence(self._database, monitor, until, reports)
-        scores: list[Score] = [score for start_s in starts for score in found.judge(monitor, start_s)]
+        scores = [score for start_s in starts for score in found.judge(self._database, monitor, start_s)]
         monitor.judge_gpus(found.loads)
         # Steps that are empty will stay so, if later windows have come.
         newest_s = max(each.last.end_s for each in remembered.roster.values())
@@ -131,8 +130,11 @@ class LiveModel:
             with self._guard("drift scores"):
                 episodes.write_scores(self._database, self.name, scores)
 
-    def save(self, now_s: float, *, at_once: bool = False) -> None:
-        if at_once or (not self._is_saved and now_s - self._saved_s >= SAVE_EVERY_S):
+    def save(self, now_s: float, *, has_changed: bool) -> None:
+        """After an alert has changed, it is due at the next evaluation, so that the page goes out first."""
+        if has_changed and self._saved_s:
+            self._saved_s, self._is_saved = 0, False
+        elif not self._is_saved and now_s - self._saved_s >= SAVE_EVERY_S:
             self._saved_s = now_s
             episodes.write_memory(self._database, self.name, self.monitor.memory)
             self._is_saved = True

@@ -24,7 +24,6 @@ class Routed(NamedTuple):
 
 @dataclass
 class Memory:
-    started_s: float  # when we first looked at the model
     cursor_s: int  # every step before this has been judged
     pin: str = ""  # the pinned baseline that the watches were given
     looked_s: float = 0

@@ -14,6 +14,7 @@ from moescope_collector.alerts.memory import Memory, Routed
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
 from moescope_collector.analysis.rules import imbalance, routing, senders, slow_rank, telemetry
+from moescope_collector.analysis.rules.episodes import DROPS
 from moescope_collector.analysis.rules.imbalance import BalanceWatch, GpuLoad
 from moescope_collector.analysis.rules.senders import SPAN_S, Report
 
@@ -95,25 +96,26 @@ class Monitor:
         memory = self.memory
         memory.cursor_s = start_s + self.step_s
         on_time = {(each.last.replica, each.last.rank) for each in self.awaited}
-        if not spans or not telemetry.can_be_trusted(
+        trust = telemetry.trust(
             reports, start_s, self.step_s, memory.roster, on_time, set(self.departed), memory.looked_s
-        ):
+        )
+        if not (spans and trust):
             return []
-        # A job that was over before we first looked teaches the rules and alerts nobody.
-        known = [(each, memory.roster.get((each.replica, each.rank))) for each in reports]
-        live = [(each, by) for each, by in known if by and (by.will_report or start_s >= memory.started_s)]
-        heard_s = max((each.end_s + by.lag_s for each, by in live), default=0)
+        known = ((each, memory.roster.get((each.replica, each.rank))) for each in reports)
+        heard_s = max((each.end_s + sender.lag_s for each, sender in known if sender), default=0)
         if not self._is_recent(memory.traffic_s, heard_s):  # its alerts have ended
             memory.suspects = {}
             memory.balances = {k: (BalanceWatch(w.baseline), end) for k, (w, end) in memory.balances.items()}
         memory.traffic_s = max(memory.traffic_s, heard_s)
-        memory.steps_for_gpus = [*memory.steps_for_gpus, (start_s, memory.cursor_s)][-MAX_STEPS_BEHIND:]
+        if trust.are_replicas_whole:
+            memory.steps_for_gpus = [*memory.steps_for_gpus, (start_s, memory.cursor_s)][-MAX_STEPS_BEHIND:]
         with self._guard(slow_rank.RULE):
             memory.suspects = slow_rank.watch_ranks(memory.suspects, reports, loads, self._limits)
-        scores = (self.judge_routing(phase, span, heard_s) for phase, span in spans)
+        scores = (self.judge_routing(phase, span, heard_s, trust.lost_s) for phase, span in spans)
         return [score for score in scores if score]
 
-    def judge_routing(self, phase: str, span: Span, heard_s: float) -> Score | None:
+    def judge_routing(self, phase: str, span: Span, heard_s: float, lost_s: float = 0) -> Score | None:
+        """After ranks were lost at `lost_s`, spans are left out until the rest route as the whole did."""
         key = phase, span.counts.shape[1]
         with self._guard("RoutingDrift"):
             earlier = self.memory.routed.get(key)
@@ -121,6 +123,8 @@ class Monitor:
             if earlier and not self._is_recent(earlier.judged_s, span.start_s):  # its alerts have ended
                 watch = replace(earlier.watch, episodes=(), slow_episodes=(), successor=None)
             verdict = routing.judge(watch, span, self.thresholds)
+            if lost_s and not ((earlier and earlier.judged_s > lost_s) or _owes_nothing_to_loss(verdict)):
+                return None
             watch = verdict.watch
             if not (watch.normals and watch.normals.is_pinned) and (history := self._pinned(phase)):
                 watch = routing.pinned(watch, history)
@@ -187,3 +191,10 @@ class Monitor:
         heard = [each.heard_s for key, each in self.memory.routed.items() if key[0] == phase]
         heard_s = self.memory.traffic_s if rule in (imbalance.RULE, slow_rank.RULE) else max(heard, default=0)
         return RECOVERED if self._is_recent(heard_s, now_s) else NO_DATA
+
+
+def _owes_nothing_to_loss(verdict: routing.Verdict) -> bool:
+    """It is well within the noise; or picks are dropped, as when the ranks that are left are overloaded."""
+    if verdict.findings:
+        return any(each.rule == DROPS for each in verdict.findings)
+    return verdict.drift is not None and verdict.drift.score < verdict.drift.threshold / 2

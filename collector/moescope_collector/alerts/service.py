@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from moescope_collector.alerts import metrics
 from moescope_collector.alerts.evaluator import Evaluator
 from moescope_collector.alerts.lease import RENEW_S, Lease
+from moescope_collector.alerts.store_down import StoreWatch
 from moescope_collector.notify.notifier import Notifier
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
@@ -28,9 +29,9 @@ class _Service:
     def __init__(self, store: Store, settings: Settings, url: str) -> None:
         self._store, self._settings, self._url = store, settings.alerts, url
         self._notifier = Notifier(store.database, settings.notify, url, settings.data)
-        self._lease = (
-            Lease(store.database) if settings.clickhouse_url else None
-        )  # embedded, there is no other
+        self._lease = Lease(store.database) if settings.clickhouse_url else None  # else there is no other
+        self._has_led = False  # when ClickHouse last answered
+        self._store_watch = StoreWatch(store, settings, url, lambda: self._has_led)
         self._pool = ThreadPoolExecutor(SQL_THREADS, "moescope-sql-rules")
         self._guard = metrics.Guard()
         self._evaluator: Evaluator | None = None
@@ -41,6 +42,7 @@ class _Service:
     def close(self) -> None:
         self._closing.set()
         self._wake.set()
+        self._store_watch.close()
         self._thread.join()
         if self._settings.sql_rules:
             self._store.cancel_reads()
@@ -84,6 +86,7 @@ class _Service:
         leads = False
         with self._guard("lease"):
             leads = not self._closing.is_set() and (self._lease is None or self._lease.is_held())
+            self._has_led = leads
         metrics.IS_EVALUATOR.set(leads)
         if not leads:
             self._evaluator = None

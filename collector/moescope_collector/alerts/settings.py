@@ -32,6 +32,7 @@ SEVERITIES: dict[str, Severity] = {
     "GpuImbalance": "warning",
     "SlowRank": "warning",
     "TelemetryBroken": "warning",
+    "StoreDown": "critical",
     "RuleFailed": "warning",
 }
 LABELS = ("alertname", "severity", "model", "phase", "replica", "rank", "layer", "expert", "failed_rule")

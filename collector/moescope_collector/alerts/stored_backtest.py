@@ -26,23 +26,29 @@ def choose_model(store: Store, model: str | None, since: int, until: int) -> str
     store.rollups.catch_up()
     names = list(dict.fromkeys(each.name for each in variants(store, since, until)))
     for name in [model] if model else names:
-        if (first_s := evidence.next_span_s(store.database, name, since)) is not None and first_s < until:
+        if name in names or _has_engines(store, name, since, until):
             return name
-    if imported := [name for name in names if model in (None, name)]:
-        raise UserError(f"{imported[0]} has only imported data in that range. Give its file instead.")
     others = f" These do: {', '.join(names[:5])}." if names else " See --last, or give a file."
     lack = f"{model!r} has no" if model else "No model has a"
     raise UserError(f"{lack} window in that range of time.{others}")
 
 
+def _has_engines(store: Store, model: str, since: int, until: int) -> bool:
+    return (evidence.next_span_s(store.database, model, since) or until) < until
+
+
 class StoredBacktest(Backtest):
-    """It warms up on the traffic before the range, as the evaluator would have. Window 0 starts the range."""
+    """It warms up on the traffic before the range, as the evaluator would have. Window 0 starts the range.
+
+    Imported windows are judged if the range has no others.
+    """
 
     def __init__(self, store: Store, model: str, since: int, until: int, settings: AlertSettings) -> None:
         self._store, self._pin = store, settings.baseline(model)
         self._since, self._until = since // SPAN_S * SPAN_S, until
+        self._is_imported = not _has_engines(store, model, since, until)
         self._first_s = evidence.warm_up_start_s(store.database, model, self._since) or self._since
-        super().__init__(Monitor(model, Memory(0, self._first_s), settings, cache(self._pinned)), settings)
+        super().__init__(Monitor(model, Memory(self._first_s), settings, cache(self._pinned)), settings)
         self.judged = 0
 
     def _pinned(self, phase: str) -> History | None:
@@ -54,8 +60,8 @@ class StoredBacktest(Backtest):
         start_s = self._first_s
         while start_s < self._until:
             if not (monitor.memory.roster or self._open):  # nothing can happen before the next window
-                start_s = evidence.next_span_s(database, monitor.model, start_s) or self._until
-                monitor.memory.cursor_s = start_s
+                next_s = evidence.next_span_s(database, monitor.model, start_s, imported=self._is_imported)
+                monitor.memory.cursor_s = start_s = next_s or self._until
             end_s = min(start_s + PIECE_S, self._until)
             self._run_piece(start_s, end_s)
             start_s = end_s
@@ -63,7 +69,8 @@ class StoredBacktest(Backtest):
 
     def _run_piece(self, since: int, until: int) -> None:
         database, monitor, memory = self._store.database, self.monitor, self.monitor.memory
-        reports = evidence.read_reports(database, monitor.model, min(since, memory.cursor_s), until + SPAN_S)
+        period = min(since, memory.cursor_s), until + SPAN_S
+        reports = evidence.read_reports(database, monitor.model, *period, imported=self._is_imported)
         found, read_for = evidence.Evidence(reports, {}, []), None
         for start_s in range(since, until, SPAN_S):
             now_s = start_s + SPAN_S
@@ -76,7 +83,7 @@ class StoredBacktest(Backtest):
                 grid = (monitor.step_s, memory.cursor_s % monitor.step_s)
                 if grid != read_for:
                     found, read_for = evidence.read_evidence(database, monitor, until + SPAN_S, reports), grid
-                scores = found.judge(monitor, memory.cursor_s)
+                scores = found.judge(database, monitor, memory.cursor_s)
                 self.judged += bool(scores) and start_s >= self._since
                 monitor.judge_gpus([load for load in found.loads if load.start_s <= now_s])
             if start_s >= self._since:

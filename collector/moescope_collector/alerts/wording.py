@@ -22,6 +22,7 @@ VIEWS = {
     "GpuImbalance": "gpus",
     "SlowRank": "gpus",
     "TelemetryBroken": "health",
+    "StoreDown": "health",
 }
 
 

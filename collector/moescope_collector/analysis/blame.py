@@ -50,10 +50,15 @@ def blame_tenants(pushes: Sequence[Push], time_ratio: float) -> list[Culprit]:
 
 
 def blame_requests(pushes: Sequence[Push], tenants: Sequence[Culprit]) -> list[Culprit]:
-    """Of those tenants' sampled requests, the ones that push hardest."""
-    now, blamed = [each for each in pushes if each.is_now], {each.tenant for each in tenants}
+    """Of those tenants' sampled requests, the ones that push hardest, unless they do so far less than it."""
+    now = [each for each in pushes if each.is_now]
+    bars = {}  # for a request's push by pick
+    for name in (each.tenant for each in tenants):
+        own = [each for each in now if each.tenant == name]
+        bars[name] = max(0, sum(each.push for each in own)) / max(1, sum(each.picks for each in own)) / 2
     whole, traffic = sum(each.push for each in now if each.push > 0), sum(each.picks for each in now)
-    sampled = (each for each in now if each.request_id and each.push > 0 and each.tenant in blamed)
+    suspects = (each for each in now if each.request_id and each.tenant in bars)
+    sampled = (each for each in suspects if each.push > bars[each.tenant] * each.picks)
     return [
         Culprit(each.tenant, each.request_id, each.push / whole, each.picks / traffic)
         for each in sorted(sampled, key=lambda each: -each.push)[:SHOWN]

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from moescope_collector.alerts.alert import Alert
@@ -23,11 +24,15 @@ CLOSE_S = 5  # for the requests under way, and again for the last write
 class Notifier:
     """Safe to share between threads. It delivers only while `update` keeps being called."""
 
-    def __init__(self, database: Database, settings: NotifySettings, external_url: str, data: Path) -> None:
-        self._couriers = {
-            receiver.name: Courier(receiver, route_of(receiver, settings), external_url)
-            for receiver in receivers_in(settings, data)
-        }
+    def __init__(
+        self, database: Database | None, settings: NotifySettings, external_url: str, data: Path
+    ) -> None:
+        """With no database it works from memory. Then it groups nothing, so as to end no other's incident."""
+        self._couriers = {}
+        for receiver in receivers_in(settings, data):
+            route = route_of(receiver, settings)
+            route = route if database else replace(route, group_by=["*"])
+            self._couriers[receiver.name] = Courier(receiver, route, external_url)
         self._changed = threading.Condition()
         self._outbox = Outbox(database, self._changed, on_load=self._plan_all)
         self._alerts: dict[Episode, Alert] = {}

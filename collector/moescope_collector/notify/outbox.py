@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 class Outbox:
     """No caller waits for ClickHouse without a limit. Hold `changed` for every call but `close`."""
 
-    def __init__(self, database: Database, changed: threading.Condition, on_load: Callable[[], None]) -> None:
+    def __init__(
+        self, database: Database | None, changed: threading.Condition, on_load: Callable[[], None]
+    ) -> None:
         self.is_loaded = True  # until `reload` says that it matters
         self._database = database
         self._changed = changed
@@ -94,7 +96,7 @@ class Outbox:
     def _save(self) -> None:
         with self._changed:
             saving = list(self._unsaved.values())
-        if saving:
+        if saving and self._database:
             table.save(self._database, saving)
         with self._changed:
             for each in saving:
@@ -103,9 +105,10 @@ class Outbox:
             metrics.UNSAVED.set(len(self._unsaved))
 
     def _load(self) -> None:
-        stored = table.load(self._database)
+        stored = table.load(self._database) if self._database else []
         with self._changed:
-            self._deliveries.clear()
+            if self._database:
+                self._deliveries.clear()
             for each in sorted([*stored, *self._unsaved.values()], key=lambda each: each.version):
                 self._deliveries[each.receiver][each.id] = each
             self.is_loaded = True

@@ -41,6 +41,11 @@ def firing(episodes: Episodes, rule: str | None = None) -> Episodes:
     return tuple(each for each in episodes if each.finding.is_confirmed and rule in (None, each.finding.rule))
 
 
+def is_undecided(episodes: Episodes) -> bool:
+    """Whether one has had too few samples to fire."""
+    return any(len(each.values) < SAMPLES_TO_FIRE[each.finding.rule] for each in episodes)
+
+
 def age_s(episodes: Episodes, now_s: float) -> float:
     """Of the youngest; 0 with none."""
     return now_s - max((episode.since_s for episode in episodes), default=now_s)

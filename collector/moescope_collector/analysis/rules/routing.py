@@ -18,6 +18,7 @@ from moescope_collector.analysis.rules.episodes import (
     age_s,
     as_new_normal,
     firing,
+    is_undecided,
     key,
 )
 from moescope_collector.analysis.rules.experts import Cells, Scene
@@ -30,6 +31,7 @@ __all__ = ["DriftScore", "Thresholds", "Verdict", "Watch", "from_bytes", "judge"
 FEWEST_PICKS, PICKS_PER_EXPERT = 100, 8  # in each layer of a sample
 NOISY_BITS, NOISY_SPANS = 0.01, 12  # a sample this noisy holds few requests, and waits so long for more
 PENDING_S = 120  # what is still too small to fire after this long is learnt
+CLEAR_EXCESS = 3  # times its noise, for a sum of quiet spans to stay pending for longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,9 @@ class Verdict:
     drift: DriftScore | None = None  # None while warming up, or with too little traffic
 
 
-def judge(watch: Watch | None, span: Span, thresholds: Thresholds, *, learn: bool = True) -> Verdict:
-    """Without `learn`, the span is not to be trusted: nothing is concluded from it or kept of it."""
+def judge(watch: Watch | None, span: Span, thresholds: Thresholds) -> Verdict:
     if watch is None or not _fits(watch, span):
         watch = Watch(span.layer_ids, span.counts.shape[1])
-    if not learn:
-        return Verdict(watch, _findings(watch))
     sample = _with_waiting(watch, span)
     if not _is_enough(sample, watch.baseline):
         return Verdict(replace(watch, waiting=sample), _findings(watch))
@@ -69,7 +68,8 @@ def judge(watch: Watch | None, span: Span, thresholds: Thresholds, *, learn: boo
     # The baseline stands still while anything is pending, and catches up if nothing comes of it.
     learner = watch.successor if watch.successor and not firing(watch.episodes) else baseline
     learnt = learner.learn(sample, difference, trust=1 / max(drift.excess, 1))
-    if episodes and age_s(episodes, span.start_s) < PENDING_S:
+    may_fire = is_undecided(episodes) and (sample.spans == 1 or drift.excess > CLEAR_EXCESS)
+    if may_fire or (episodes and age_s(episodes, span.start_s) < PENDING_S):
         watch = replace(watch, episodes=episodes, successor=learnt)
         return Verdict(watch, _findings(watch), drift.score)
     watch = replace(watch, episodes=(), baseline=learnt, successor=None)

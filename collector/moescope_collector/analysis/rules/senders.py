@@ -46,7 +46,7 @@ class Sender(NamedTuple):
     first_heard_s: float
     heard_s: float
     changed_s: float  # when it last started, came back, stopped or first had traffic
-    has_served: bool
+    served_s: float  # when it last had traffic; 0 if never
     will_report: bool  # unless something goes wrong
     audit_failure: str
     audits_to_pass: int
@@ -89,10 +89,12 @@ def _after(known: Sender | None, report: Report, heard_s: float) -> Sender:
     failure, to_pass = report.audit_failure, CLEAN_AUDITS * bool(report.audit_failure)
     if known is None:
         times = (report.end_s, heard_s, heard_s, heard_s)
-        return Sender(report, report.window_s, *times, has_traffic, will_report, failure, to_pass)
+        return Sender(report, report.window_s, *times, heard_s * has_traffic, will_report, failure, to_pass)
     if not failure and (to_pass := max(0, known.audits_to_pass - has_traffic)):
         failure = known.audit_failure
-    has_changed = report.state != known.last.state or known.is_late(heard_s) or has_traffic > known.has_served
+    has_changed = (
+        report.state != known.last.state or known.is_late(heard_s) or has_traffic > bool(known.served_s)
+    )
     was_whole = known.last.state == "recording" and known.last.window_s > 0  # a last window is cut short
     return Sender(
         report,
@@ -101,7 +103,7 @@ def _after(known: Sender | None, report: Report, heard_s: float) -> Sender:
         known.first_heard_s,
         heard_s,
         heard_s if has_changed else known.changed_s,
-        has_traffic or known.has_served,
+        heard_s if has_traffic else known.served_s,
         will_report,
         failure,
         to_pass,

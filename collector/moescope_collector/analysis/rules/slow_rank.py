@@ -39,7 +39,8 @@ def watch_ranks(
     groups: dict[tuple[str, int], dict[int, Report]] = {}
     for report in reports:
         if report.step_us > 0 and report.steps:
-            groups.setdefault((report.replica, report.stage), {})[report.rank] = report
+            peers = groups.setdefault((report.replica, report.stage), {})
+            peers[report.rank] = _joined(peers[report.rank], report) if report.rank in peers else report
     now: Suspects = {}
     for (replica, _), peers in groups.items():
         picks = gpu_picks.get(replica, ())
@@ -54,6 +55,13 @@ def watch_ranks(
         if suspect.bad_spans >= SPANS_TO_CONFIRM and suspect.good_spans + 1 < SPANS_TO_CLEAR
     }
     return clearing | now
+
+
+def _joined(first: Report, second: Report) -> Report:
+    """Of a rank with several windows in the step. One short window alone is too noisy."""
+    steps = first.steps + second.steps
+    step_us = (first.step_us * first.steps + second.step_us * second.steps) / steps
+    return second._replace(tokens=first.tokens + second.tokens, steps=steps, step_us=step_us)
 
 
 def _outliers(peers: list[Report], served: list[float], limit: float) -> Iterator[tuple[int, Suspect]]:

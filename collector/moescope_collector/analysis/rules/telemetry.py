@@ -1,6 +1,7 @@
 """TelemetryBroken, and whether a span's data is good enough for the other rules."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
 from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
@@ -28,6 +29,7 @@ def departed(roster: Roster, limits: FleetThresholds, now_s: float) -> dict[str,
     started_s = {name: min(each.first_heard_s for each in senders) for name, senders in replicas.items()}
     quiet = {name for name, senders in replicas.items() if not any(_is_live(each, now_s) for each in senders)}
     successors = sorted(replicas.keys() - quiet, key=lambda name: (started_s[name], name))
+    served_s = max((each.served_s for each in roster.values()), default=0)
     reasons = {}
     for name in sorted(quiet, key=lambda name: (max(each.heard_s for each in replicas[name]), name)):
         senders = replicas[name]
@@ -47,6 +49,8 @@ def departed(roster: Roster, limits: FleetThresholds, now_s: float) -> dict[str,
             reasons[name] = "The engine was shut down."
         elif successor is not None:
             reasons[name] = "Another replica has taken its place."
+        elif _was_drained(senders, served_s):
+            reasons[name] = "The engine was drained while others served on, as in a scale-down."
         elif now_s - last.heard_s > limits.gone_s + _patience_s(last, limits):
             reasons[name] = GONE
     return reasons
@@ -66,6 +70,12 @@ def _has_shut_down(senders: list[Sender], last: Sender) -> bool:
     return any(last.heard_s - each.heard_s <= SETTLING_S for each in goodbyes) or not any(
         each.will_report or each.last.state == "fault" for each in senders
     )
+
+
+def _was_drained(senders: list[Sender], fleet_served_s: float) -> bool:
+    """It had served, was idle when last heard, and the traffic has gone elsewhere. So no count is lost."""
+    is_idle = all(each.last.state == "recording" and not each.last.tokens for each in senders)
+    return is_idle and 0 < max(each.served_s for each in senders) < fleet_served_s - SPAN_S
 
 
 def _patience_s(sender: Sender, limits: FleetThresholds) -> float:
@@ -109,7 +119,7 @@ def _judge_replica(
     if not live:
         return finding(f"{engine} has gone silent, with no shutdown", ranks, is_sure) if silent else None
     # Until a replica serves, nothing is miscounted: its other ranks may still be loading.
-    unseen = (ranks - len(senders)) * any(each.has_served for each in live)
+    unseen = (ranks - len(senders)) * any(each.served_s for each in live)
     if not (silent or unseen):
         return None
     has_settled = now_s - max(listening_s, *(each.changed_s for each in senders)) > SETTLING_S
@@ -124,7 +134,12 @@ def _on_ranks(ranks: list[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {shown}{' and more' * (len(ranks) > RANKS_NAMED)}"
 
 
-def can_be_trusted(
+class Trust(NamedTuple):
+    lost_s: float = 0  # if many ranks have fallen silent, the end of the last window of any of them
+    are_replicas_whole: bool = True  # those that report at all
+
+
+def trust(
     reports: Sequence[Report],
     start_s: float,
     step_s: int,
@@ -132,8 +147,8 @@ def can_be_trusted(
     on_time: set[tuple[str, int]],
     gone: set[str],
     now_s: float,
-) -> bool:
-    """Whether the reports of one step are nearly all that there should be, and sound.
+) -> Trust | None:
+    """How far one step can be judged. None if its counts are unsound, or lack ranks that were never heard.
 
     This does not wait for TelemetryBroken to fire, which takes longer than a false drift would. `on_time` are
     the ranks that the step waited for.
@@ -141,7 +156,7 @@ def can_be_trusted(
     for report in reports:
         known = roster.get((report.replica, report.rank))
         if report.tokens and report.window_s > MERGED_WINDOWS * max(step_s, known.window_s if known else 0):
-            return False
+            return None
     failed = {(each.replica, each.rank) for each in reports if each.audit_failure}
     sound = {(each.replica, each.rank) for each in reports} - failed
     ranks: dict[str, int] = {}  # of the replicas that are there at all
@@ -150,6 +165,7 @@ def can_be_trusted(
             ranks[report.replica] = min(report.ranks, ranks.get(report.replica, report.ranks))
     absent = len(failed) + sum(ranks.values())
     absent -= sum(rank < ranks.get(replica, 0) for replica, rank in sound | failed)
+    lost: dict[tuple[str, int], float] = {}
     for key, sender in roster.items():
         if key in sound or key in failed:
             continue
@@ -159,10 +175,19 @@ def can_be_trusted(
             or (_is_live(sender, now_s) and key not in on_time)  # by its clock or its longer windows
         )
         if key[0] in ranks:
-            absent -= is_excused and key[1] < ranks[key[0]]
-        elif key[0] not in gone and sender.first_end_s < start_s - SPAN_S:
+            is_absent = key[1] < ranks[key[0]] and not is_excused
+            absent -= key[1] < ranks[key[0]] and is_excused
+        else:
+            is_known = key[0] not in gone and sender.first_end_s < start_s - SPAN_S
             is_owed = sender.will_report or sender.last.state == "fault"
-            absent += (
-                is_owed and not is_excused and (is_in_each_step(sender, step_s) or sender.is_late(now_s))
-            )
-    return absent < MAX_ABSENT_SHARE * (absent + len(sound))
+            is_due = is_in_each_step(sender, step_s) or sender.is_late(now_s)
+            is_absent = is_known and is_owed and is_due and not is_excused
+            absent += is_absent
+        if is_absent and sender.last.end_s < start_s:
+            lost[key] = sender.last.end_s
+    tolerated = MAX_ABSENT_SHARE * (absent + len(sound))
+    if absent < tolerated:
+        return Trust()
+    if absent - len(lost) >= tolerated or not lost:
+        return None
+    return Trust(max(lost.values()), not any(replica in ranks for replica, _ in lost))

@@ -32,5 +32,5 @@ SELECT
     ifNull(arrayReduce('avg', layers.latency_us), nan) AS step_us
 FROM window_reports
 WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32}, 3)
-    AND bitShiftRight(stream, 32) != {import_mark:UInt32}
+    AND (bitShiftRight(stream, 32) = {import_mark:UInt32}) = {imported:Bool}
 ORDER BY end_s
