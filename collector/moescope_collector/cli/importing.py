@@ -23,11 +23,8 @@ from moescope_schema.imports import Claim
 from moescope_schema.limits import as_label
 from moescope_schema.window import Window
 
-REQUEST_BYTES = (
-    4 * 2**20
-)  # a small part of what the collector takes in at once, so that engines keep their turn
+REQUEST_BYTES = 2**22  # a small part of what the collector takes in at once, so that engines keep their turn
 REQUEST_ROWS = 2**15
-REQUEST_SPANS = 120  # of 10 seconds, each of which has its rollups computed
 WINDOW_ROWS = 16  # what a window costs beside its rows
 IN_FLIGHT = 2
 TRIES, RETRY_S = 30, 1
@@ -101,15 +98,14 @@ def _post(client: CollectorClient, body: bytes, tries: int = TRIES) -> None:
 def _requests(windows: Iterable[Window]) -> Iterator[bytes]:
     windows = iter(windows)
     while True:
-        request, size, rows, spans = logs.ExportLogsServiceRequest(), 0, 0, set()
+        request, size, rows = logs.ExportLogsServiceRequest(), 0, 0
         records = request.resource_logs.add().scope_logs.add().log_records
         for window in windows:
             record = records.add(event_name=wire.EVENT_NAME)
             _fill(record.body, wire.encode(window))
             size += record.ByteSize()
             rows += WINDOW_ROWS + len(window.buckets) * len(window.layer_ids)
-            spans.add(window.end_ns // 10**10)
-            if size >= REQUEST_BYTES or rows >= REQUEST_ROWS or len(spans) >= REQUEST_SPANS:
+            if size >= REQUEST_BYTES or rows >= REQUEST_ROWS:
                 break
         if not records:
             return

@@ -14,6 +14,7 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
+from moescope_collector.store.batches import MOST_STARTS, batches
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
 from moescope_collector.store.spans import Span, aligned, statements
@@ -25,7 +26,7 @@ SHORTEST_S = ROLLUP_SPANS_S[0]
 REST_S = 0.3
 CHECK_EVERY_S = 30
 SLOWEST_INSERT_S = 300  # rows may show this long after the time they are stamped with
-STARTS_PER_STATEMENT = 30  # bounds a statement's memory
+STARTS_PER_STATEMENT = 30  # bounds a statement's memory, unless they hold little
 
 
 class Rollups:
@@ -125,7 +126,8 @@ class Rollups:
         }
 
     def _chunks(self, spans: set[Span], span_s: int) -> Iterator[dict[str, Any]]:
-        for chunk in statements(aligned(spans, span_s), STARTS_PER_STATEMENT):
-            if self._closing.is_set():
-                return
-            yield chunk
+        for batch in batches(self._database, aligned(spans, span_s), span_s, STARTS_PER_STATEMENT):
+            for chunk in statements(batch, MOST_STARTS):
+                if self._closing.is_set():
+                    return
+                yield chunk
