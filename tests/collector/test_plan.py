@@ -13,6 +13,7 @@ from moescope_collector.analysis.placement import place
 from moescope_collector.api.plans import Turn
 from moescope_collector.cli.plan_files import write_all
 from moescope_collector.errors import UserError
+from moescope_collector.files import read_plan
 from moescope_schema.window import Placement, Source
 from support import ROOT, make_window, moescope, only_message
 from traffic import LAYER_US, RANKS, STEPS, TOP_K, WINDOW_S, Traffic
@@ -86,7 +87,7 @@ def test_a_plan_is_updated_in_place_and_then_left_alone(run, tmp_path):
         ('{"logical_count": [[1, 1], [1]]}', (), "ragged|length"),
         ('{"logical_count": [[0, 0]]}', (), "zero"),
         ('{"physical_to_logical_map": [[0, 1]]}', ("--current", "bad.json"), "another shape"),
-        ('{"physical_to_logical_map": [[0, 1', ("--current", "bad.json"), "must be JSON"),
+        ('{"physical_to_logical_map": [[0, 1', ("--current", "bad.json"), "cut short"),
     ],
 )
 def test_bad_input_gets_one_message_and_no_file(run, tmp_path, content, options, cause):
@@ -224,3 +225,15 @@ def test_the_examples_in_the_manual_run():
     exec("\n".join(examples), names)
 
     assert names["advice"].report.verdict == "rebalance"
+
+
+def test_the_plan_in_force_can_be_vllms_file_or_a_bare_array(run, tmp_path):
+    assert run("plan", "counts.json", *SIZE, "--out", "plan.json", "--vllm-out", "plan.npz").returncode == 0
+    plan = plan_in(tmp_path / "plan.json")
+    (tmp_path / "bare.json").write_text(json.dumps(plan.tolist()))
+    np.save(tmp_path / "bare.npy", plan)
+
+    for name in ("plan.json", "bare.json", "bare.npy"):
+        assert read_plan(tmp_path / name).tolist() == plan.tolist()
+    report = report_of(run("plan", "counts.json", "--gpus", "4", "--current", "plan.npz", "--json"))
+    assert (report["verdict"], report["moves"]) == ("do nothing", 0)

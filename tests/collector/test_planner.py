@@ -283,7 +283,6 @@ def test_small_steps_are_less_even_and_set_the_savings():
         ({"gpus": 0}, "number of gpus"),
         ({"gpus": 2.5}, "number of gpus"),
         ({"nodes": 3}, "4 GPUs do not divide evenly over 3 nodes"),
-        ({"nodes": 2}, "groups do not divide evenly over 2 nodes"),
         ({"groups": 3}, "8 experts do not divide evenly into 3 groups"),
         ({"counts": [[1, -1]]}, "row 0, expert 1 has -1"),
         ({"counts": [[1, 1], [np.nan, 1]]}, "row 1, expert 0 has nan"),
@@ -322,9 +321,32 @@ def test_a_sweep_meets_a_need_with_the_fewest_gpus():
 
 
 def test_a_sweep_says_which_sizes_are_impossible():
-    result = sweep(skewed(11), [16, 24], [32], gpus_per_node=8, groups=8)
+    result = sweep(skewed(11), [16, 20, 24], [32], gpus_per_node=8, groups=8)
 
-    assert [size.gpus for size in result.sizes] == [16]
-    assert "24 GPUs: 8 expert groups do not divide evenly over 3 nodes" in result.notes[0]
+    assert [size.gpus for size in result.sizes] == [16, 24]
+    assert "Left out for 20 GPUs: 20 GPUs do not divide evenly over 3 nodes" in result.notes[0]
+    assert "over 3 nodes, so the plan for 24 GPUs is flat" in result.notes[1]
     with pytest.raises(UserError, match="too many for one sweep"):
         sweep(skewed(11), range(1, 100), [0])
+
+
+@pytest.mark.parametrize(("groups", "cause"), [(8, "8 expert groups do not divide"), (1, "No expert groups")])
+def test_groups_that_do_not_divide_over_the_nodes_are_planned_flat(groups, cause):
+    counts = skewed(12)
+    advice = advise(counts, 18, 72, nodes=9, groups=groups)
+
+    assert (advice.plan == place(counts, 18, 72, groups=groups)).all()
+    assert (advice.plan == place(counts, 18, 72, nodes=9, groups=groups)).all()
+    assert advice.report.geometry.nodes == 1
+    assert cause in advice.report.notes[0]
+    assert advise(counts, 18, 72, nodes=9, groups=groups, current=advice.plan).report.moves == 0
+
+
+def test_two_slots_on_a_gpu_are_as_even_as_the_busiest_copy_beside_the_idlest():
+    counts = skewed(13, layers=40, experts=256)
+    copies = np.ones_like(counts, int)
+    for _ in range(32):
+        copies[np.arange(40), (counts / copies).argmax(axis=1)] += 1
+    ranked = np.sort((counts / copies).ravel().repeat(copies.ravel()).reshape(40, -1))
+
+    assert score(counts, place(counts, 144, 288), 144) >= balance((ranked + ranked[:, ::-1])[:, :144]) - 1e-6

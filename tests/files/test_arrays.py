@@ -96,13 +96,31 @@ def test_ids_are_counted_without_padding_and_dense_layers(saved, seed):
 
 
 def test_an_array_that_could_be_counts_or_ids_needs_the_number_of_experts(saved):
-    path = saved(ids := picks(0))
+    path = saved(ids := picks(0) % 5)
     assert "--experts 4 means counts, and more means ids" in refusal(path)
     assert read_routing(path, experts=4).counts.tolist() == ids.tolist()
-    assert read_routing(path, experts=16).counts.sum(axis=(0, 2)).tolist() == [200] * 3
-    assert "could hold counts or the ids" in refusal(saved(ids[:, 0]))
-    assert "could hold counts or the ids" in refusal(saved(ids % 5))
-    assert "Going by the highest id, a layer has 16" in read_file(saved(ids=ids)).notes[0]
+    assert read_routing(saved(picks(0)), experts=16).counts.sum(axis=(0, 2)).tolist() == [200] * 3
+    assert "Going by the highest id, a layer has 16" in read_file(saved(ids=picks(0))).notes[0]
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "experts"), [((40, 58, 8), 256), ((300, 32, 2), 8), ((100, 24, 8), 32), ((2000, 6), 64)]
+)
+def test_ids_with_no_name_are_known_by_never_repeating(saved, shape, experts, is_sorted):
+    random = np.random.default_rng(0)
+    scores = random.gumbel(size=(*shape[:-1], experts)) + random.normal(size=(*shape[1:-1], experts))
+    ids = np.argsort(-scores)[..., : shape[-1]]
+    counts = read_routing(saved(np.sort(ids) if is_sorted else ids)).counts
+    assert counts.sum(axis=(0, 1)).tolist() == np.bincount(ids.ravel()).tolist()
+
+
+@pytest.mark.parametrize("mean", [30, 100, 3000])
+@pytest.mark.parametrize("shape", [(32, 8), (36, 32), (48, 16), (20, 32, 8), (500, 4, 8), (12, 24, 32)])
+def test_counts_with_no_name_need_no_flag(saved, shape, mean):
+    random = np.random.default_rng(0)
+    counts = random.poisson(mean * random.lognormal(0, 0.5, shape[-2:]), shape)
+    assert read_routing(saved(counts)).counts.reshape(shape).tolist() == counts.tolist()
 
 
 def test_counts_of_few_experts_are_known_by_their_equal_sums(saved):

@@ -7,21 +7,18 @@ import secrets
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from moescope_collector.analysis.placement.advice import Advice
 from moescope_collector.errors import UserError
-
-KEY = "physical_to_logical_map"
-MAX_PLAN_BYTES = 2**24
+from moescope_collector.files.arrays import SGLANG_PLAN
 
 
 def for_sglang(advice: Advice) -> bytes:
     """SGLang turns every key into an argument, so there must be no other. A layer to a line diffs well."""
     rows = ",\n".join(json.dumps(row, separators=(",", ":")) for row in advice.plan.tolist())
-    return f'{{"{KEY}": [\n{rows}\n]}}\n'.encode()
+    return f'{{"{SGLANG_PLAN}": [\n{rows}\n]}}\n'.encode()
 
 
 def for_vllm(advice: Advice) -> bytes:
@@ -30,23 +27,6 @@ def for_vllm(advice: Advice) -> bytes:
     layer_ids, gpus = np.arange(len(advice.plan)), advice.report.geometry.gpus
     np.savez(file, phys2log=advice.plan.astype(np.int64), layer_ids=layer_ids, world_size=gpus)
     return file.getvalue()
-
-
-def read_plan(path: Path) -> Any:
-    """The rows of a plan in SGLang's form, still to be checked."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_PLAN_BYTES + 1)
-        if len(content) > MAX_PLAN_BYTES:
-            raise UserError(f"{path} is too large for a plan. The limit is {MAX_PLAN_BYTES >> 20} MiB.")
-        plan = json.loads(content)
-    except OSError as error:
-        raise UserError(f"Cannot read the current plan {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"The current plan {path} must be JSON, as --out writes it ({error}).") from None
-    if not isinstance(plan, dict) or plan.get(KEY) is None:
-        raise UserError(f"{path} is not a plan: it has no {KEY}.")
-    return plan[KEY]
 
 
 def check_targets(targets: list[Path | None], keep: list[Path | None]) -> None:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from moescope_collector.analysis.history import History
 from moescope_collector.files.choice import Choice
-from moescope_collector.files.formats import read_file
+from moescope_collector.files.formats import read_file, read_plan
 
-__all__ = ["Choice", "read_file", "read_routing"]
+__all__ = ["Choice", "read_file", "read_plan", "read_routing"]
 
 
 def read_routing(path: Path | str, *, experts: int | None = None, max_spans: int | None = None) -> History:

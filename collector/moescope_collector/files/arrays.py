@@ -19,6 +19,7 @@ COUNTS = ("counts", SGLANG_COUNTS, "request_counts", "token_counts", "expert_cou
 IDS = ("ids", "expert_ids", "topk_ids", "routed_experts")
 GATES = ("gates", "gate_weights", "topk_weights")
 UNNAMED = "the array"
+SGLANG_PLAN, VLLM_PLAN = "physical_to_logical_map", "phys2log"
 
 
 class Arrays:
@@ -72,7 +73,7 @@ def from_arrays(arrays: Arrays, experts: int | None) -> Dump:
     elif arrays.find(UNNAMED):
         array = arrays.numbers(UNNAMED)
         dump = (_from_ids if _holds_ids(array, experts) else _from_counts)(arrays, UNNAMED, array, experts)
-    elif arrays.find("physical_to_logical_map", "phys2log"):
+    elif arrays.find(SGLANG_PLAN, VLLM_PLAN):
         raise UserError("it holds a placement, not routing.")
     else:
         has = ", ".join(map(quoted, arrays.names()[:8])) or "nothing"
@@ -90,13 +91,13 @@ def from_arrays(arrays: Arrays, experts: int | None) -> Dump:
 def _holds_ids(array: Array, experts: int | None) -> bool:
     if experts is not None:
         return array.ndim in (2, 3) and array.shape[-1] < experts  # no token picks every expert
-    if ids.could_be_ids(array):
+    if (is_ids := ids.holds_ids(array)) is None:
         raise UserError(
             f"an array of shape {list(array.shape)} could hold counts or the ids that each token picked. "
             f"Give the number of experts per layer: --experts {array.shape[-1]} means counts, "
             "and more means ids."
         )
-    return False
+    return is_ids
 
 
 def _from_counts(arrays: Arrays, name: str, counts: Array, experts: int | None) -> Dump:

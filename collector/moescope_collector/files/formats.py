@@ -1,5 +1,6 @@
 """Tells a file's format by its first bytes, whatever it is called."""
 
+import io
 import lzma
 import re
 import zlib
@@ -12,8 +13,8 @@ from zipfile import BadZipFile, ZipFile
 
 from moescope_collector.errors import UserError
 from moescope_collector.files import sglang
-from moescope_collector.files.arrays import UNNAMED, Arrays, from_arrays
-from moescope_collector.files.checks import MAX_BYTES, check_expansion
+from moescope_collector.files.arrays import SGLANG_PLAN, UNNAMED, VLLM_PLAN, Arrays, from_arrays
+from moescope_collector.files.checks import MAX_BYTES, Array, check_expansion
 from moescope_collector.files.dump import Dump
 from moescope_collector.files.json_file import json_arrays
 from moescope_collector.files.numpy_file import npz_arrays, read_npy
@@ -23,6 +24,7 @@ from moescope_schema.limits import as_label
 if TYPE_CHECKING:
     from moescope_collector.files.trace import Trace
 
+MAX_PLAN_BYTES = 2**24
 SPREADSHEET = "it is a spreadsheet. Save it as CSV."
 PACKED = "it is compressed. Unpack it first."
 OTHER_FORMATS = {
@@ -36,6 +38,7 @@ OTHER_FORMATS = {
 }
 # Not a title such as [Routing]. With a comment above it, JSON is still told where it is wrong.
 JSON_START = re.compile(rb'\A(?:\{|\[[\0\s]*(?:[]["{\d-]|\Z))|"logical_count"\s*:')
+NPY_START = b"\x93NUMPY"
 NOT_TEXT = b"\x00\xef\xbb\xbf\xfe\xff \t\r\n"  # byte-order marks, the zeros of UTF-16, and space
 
 
@@ -51,6 +54,25 @@ def read_file(path: Path, experts: int | None = None) -> "Dump | Trace":
             with path.open("rb") as file:
                 content = _read(file, size, experts)
         return replace(content, file_name=as_label(path.stem or path.resolve().name))
+
+
+def read_plan(path: Path) -> Array:
+    """A placement in SGLang's JSON or vLLM's .npz, or a bare array. The planner checks its numbers."""
+    with _explained(path):
+        with path.open("rb") as source:  # which may be a pipe
+            content = source.read(MAX_PLAN_BYTES + 1)
+        if (size := len(content)) > MAX_PLAN_BYTES:
+            raise UserError(f"it is too large for a plan. The limit is {MAX_PLAN_BYTES >> 20} MiB.")
+        file = io.BytesIO(content)
+        if content.startswith(b"PK"):
+            arrays = npz_arrays(_archive(file, size))
+        elif content.startswith(NPY_START):
+            arrays = Arrays({UNNAMED: lambda: read_npy(file, size, UNNAMED)})
+        else:
+            arrays = json_arrays(file, size)
+        if (name := arrays.find(SGLANG_PLAN, VLLM_PLAN, UNNAMED)) is None:
+            raise UserError(f"it is not a plan: it has no {SGLANG_PLAN}.")
+        return arrays.numbers(name)
 
 
 @contextmanager
@@ -80,7 +102,7 @@ def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
                     SPREADSHEET if is_sheet else "it is a zip archive with no arrays. Unpack it first."
                 )
             return from_arrays(npz_arrays(archive), experts)
-    if head.startswith(b"\x93NUMPY"):
+    if head.startswith(NPY_START):
         return from_arrays(Arrays({UNNAMED: lambda: read_npy(file, size, UNNAMED)}), experts)
     for magic, cause in OTHER_FORMATS.items():
         if head.startswith(magic):

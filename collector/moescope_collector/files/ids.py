@@ -19,9 +19,33 @@ MAX_REQUEST_SPANS = 256
 BLOCK_PICKS = 2**18  # counted at once, so that the working arrays stay in the cache
 BROKEN_SHARE = 0.95
 SAMPLE_ROWS = 4096
+USUAL_LAYERS, USUAL_EXPERTS = 128, 1024  # no model has more
+SURE_REPEATS = 12  # where chance would give this many, it gives none once in 160,000 times
 
 
-def could_be_ids(array: Array) -> bool:
+def holds_ids(array: Array) -> bool | None:
+    """Whether an array with no name holds ids, and not counts. None if its values do not tell."""
+    if not _could_be_ids(array):
+        return False
+    if array.max() >= USUAL_EXPERTS or (array.ndim == 2 and len(array) <= USUAL_LAYERS):
+        return False
+    sample = array.reshape(len(array), -1, array.shape[-1])
+    sample = sample[:: 1 + sample[..., 0].size // SAMPLE_ROWS].astype(np.float64)
+    is_routed = (sample > 0).any(axis=2)
+    if not (sample := sample[is_routed.any(axis=1)][:, is_routed.any(axis=0)]).size:
+        return None
+    # A token never picks an expert twice. Counts are as often equal within a window as between windows.
+    if not _has_repeats(sample.reshape(-1, sample.shape[2])).any():
+        mixed = np.stack([np.roll(sample[..., pick], pick, axis=0) for pick in range(sample.shape[2])], 2)
+        if _has_repeats(mixed.reshape(-1, sample.shape[2])).sum() >= SURE_REPEATS:
+            return True
+    # Ids start near 0, and change from token to token. An expert's counts stay near its own mean.
+    is_steady = len(sample) > 3 and sample.var(axis=0).mean() < sample.var() / 4
+    is_far_from_zero = sample.size >= 64 and sample.min() > sample.max() / 4
+    return False if (is_steady or is_far_from_zero) and np.ptp(sample, axis=0).any() else None
+
+
+def _could_be_ids(array: Array) -> bool:
     """False only where the array's shape or values rule ids out."""
     if array.ndim not in (2, 3) or not array.size or array.shape[-1] > MAX_TOP_K:
         return False

@@ -77,9 +77,9 @@ def place(
     `slots` counts one layer's on all GPUs. With `current`, the plan in force, few slots change, and none if
     the gain is within noise. Raises UserError for bad input. `advise` also says what the plan is worth.
     """
-    fresh, _, change = _plans(
-        checked_counts(counts), Geometry(gpus, slots, nodes, groups), current, max_moves
-    )
+    counts = checked_counts(counts)
+    geometry = Geometry(gpus, slots, nodes, groups).checked(*counts.shape)
+    fresh, _, change = _plans(counts, geometry, current, max_moves)
     return fresh if change is None else change.proposed
 
 
@@ -103,9 +103,10 @@ def advise(
     `layers` is the model's number of layers, if dense ones follow the last with traffic.
     """
     traffic = split_traffic(routing, later, hold_out=hold_out, layers=layers)
-    geometry, costs, counts = Geometry(gpus, slots, nodes, groups), costs or Costs(), traffic.planned
+    asked, costs, counts = Geometry(gpus, slots, nodes, groups), costs or Costs(), traffic.planned
+    geometry = asked.checked(*counts.shape)
     fresh, before, change = _plans(counts, geometry, current, max_moves)
-    is_routed, notes = counts.any(axis=1), list(traffic.notes)
+    is_routed, notes = counts.any(axis=1), [*asked.flat_notes(), *traffic.notes]
     verdict, reason, after = _decide(traffic, geometry, before, fresh, change)
 
     plans, scored = (before, after, fresh), counts if traffic.later is None else traffic.later
@@ -154,7 +155,6 @@ def _plans(
     counts: Grid, geometry: Geometry, current: Any, max_moves: int | None
 ) -> tuple[Ids, Ids, Rebalance | None]:
     """From scratch, what runs now, and the way from there."""
-    geometry.check(*counts.shape)
     if current is None:
         if max_moves is not None:
             raise UserError("A budget of moves needs a current plan to move from.")

@@ -1,18 +1,25 @@
 """A plan from scratch."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
+from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
 from moescope_collector.analysis.placement.geometry import Geometry, Ids
 from moescope_collector.analysis.placement.packing import pack
 from moescope_collector.analysis.placement.scores import layer_balances
 from moescope_collector.analysis.placement.search import search
+from moescope_schema.balance import even_slot_loads
 
 USUAL_GROUPS = 8  # DeepSeek's. Where a model has none, spreading neighbouring ids does no harm.
 GOOD_BALANCE = 0.98
 SMALL_PLAN = 2**13  # slots in all rows and starts; up to here, more searching costs next to nothing
 MAX_STARTS = 8
 LEAST_GAIN = 1e-7
+LEAST_GAIN_IN_PAIRS = 0.02  # with two slots on a GPU, a smaller gain cost more than that on later traffic
+FLAT_DISCOUNT, NODE_DISCOUNT = 0.2, 0.5  # as `pack` takes them. Each did best on DeepSeek-V3's later traffic
 
 
 def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
@@ -23,14 +30,18 @@ def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
     loads, nodes = relative(counts[is_routed]), geometry.nodes
     group_size = -(-experts // (geometry.groups if geometry.groups > 1 else USUAL_GROUPS))
     if nodes == 1:
-        plan[is_routed] = _even(loads, geometry, group_size)
+        plan[is_routed] = _even(loads, geometry, group_size, FLAT_DISCOUNT)
         return plan
 
     by_group = relative(loads.reshape(len(loads), geometry.groups, -1).sum(axis=2))
-    groups = _even(by_group, Geometry(nodes, geometry.groups), geometry.groups)  # [layers, groups], by node
+    groups = _even(
+        by_group, Geometry(nodes, geometry.groups), geometry.groups, 0
+    )  # [layers, groups], by node
     members = (groups[..., None] * group_size + np.arange(group_size)).reshape(len(loads), experts)
     by_node = relative(np.take_along_axis(loads, members, axis=1).reshape(-1, experts // nodes))
-    held = _even(by_node, Geometry(geometry.gpus // nodes, geometry.slots // nodes), group_size)
+    held = _even(
+        by_node, Geometry(geometry.gpus // nodes, geometry.slots // nodes), group_size, NODE_DISCOUNT
+    )
     plan[is_routed] = np.take_along_axis(members.reshape(by_node.shape), held, axis=1).reshape(len(loads), -1)
     return plan
 
@@ -48,22 +59,46 @@ def relative(counts: Grid) -> Grid:
     return np.asarray(loads / loads.mean(axis=1, keepdims=True))
 
 
-def _even(loads: Grid, geometry: Geometry, group_size: int) -> Ids:
-    held = pack(loads, geometry.gpus, geometry.slots, group_size)
-    starts = min(MAX_STARTS, SMALL_PLAN // held.size)
-    is_poor = layer_balances(loads, held, geometry.gpus) < (1 if starts else GOOD_BALANCE)
-    if not is_poor.any():
+def _even(loads: Grid, geometry: Geometry, group_size: int, copy_discount: float) -> Ids:
+    gpus, is_paired = geometry.gpus, geometry.per_gpu == 2
+    discount = 0 if is_paired else copy_discount  # in pairs, any copy can set the peak
+    packer = partial(pack, gpus=gpus, slots=geometry.slots, group_size=group_size, copy_discount=discount)
+    packed = packer(loads)
+    held, balances = packed.copy(), layer_balances(loads, packed, gpus)
+
+    def improve(rows: NDArray[np.bool_], starts: int) -> None:
+        if rows.any():
+            held[rows] = _searched(loads[rows], held[rows], geometry, packer, starts)
+
+    if starts := min(MAX_STARTS, SMALL_PLAN // held.size):
+        improve(balances < 1, starts)
         return held
-    loads, tries = np.tile(loads[is_poor], (max(1, starts), 1)), held[is_poor]
-    rows = len(tries)
-    if starts > 1:  # With few slots a search is soon stuck, so it also starts from plans for other loads.
+    improve(balances < GOOD_BALANCE, 1)
+    if is_paired:
+        aim = _folded_balances(loads, packed) - LEAST_GAIN
+        improve(layer_balances(loads, held, gpus) < aim, MAX_STARTS)
+        is_slight = layer_balances(loads, held, gpus) < balances + LEAST_GAIN_IN_PAIRS
+        held = np.where((is_slight & (balances >= aim))[:, None], packed, held)
+    return held
+
+
+def _searched(loads: Grid, held: Ids, geometry: Geometry, packer: Callable[[Grid], Ids], starts: int) -> Ids:
+    """With few slots a search is soon stuck, so it can also start from plans for other loads."""
+    rows, loads = len(held), np.tile(loads, (starts, 1))
+    if starts > 1:
         others = loads[rows:] * np.random.default_rng(0).lognormal(0, 0.3, loads[rows:].shape)
-        tries = np.vstack([tries, pack(others, geometry.gpus, geometry.slots, group_size)])
-    path = search(loads, tries, geometry)
+        held = np.vstack([held, packer(others)])
+    path = search(loads, held, geometry)
     # Each change, and any other start, gives up some of the packing's caution, so it has to win something.
     worth = path.balances - LEAST_GAIN * np.arange(len(path.balances))[:, None]
-    best_start = (
-        worth.max(axis=0).reshape(-1, rows) - LEAST_GAIN * np.arange(len(tries) // rows)[:, None]
-    ).argmax(axis=0)
-    held[is_poor] = path.plan_after(worth.argmax(axis=0))[best_start * rows + np.arange(rows)]
-    return held
+    best_start = (worth.max(axis=0).reshape(-1, rows) - LEAST_GAIN * np.arange(starts)[:, None]).argmax(
+        axis=0
+    )
+    return np.asarray(path.plan_after(worth.argmax(axis=0))[best_start * rows + np.arange(rows)])
+
+
+def _folded_balances(loads: Grid, held: Ids) -> Grid:
+    """`[rows]`, with the busiest copy beside the idlest, and so on, even if they are of one expert."""
+    ranked = np.sort(even_slot_loads(loads, held), axis=1)
+    pairs = ranked + ranked[:, ::-1]
+    return np.asarray(pairs.mean(axis=1) / pairs.max(axis=1))

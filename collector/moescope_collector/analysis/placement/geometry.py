@@ -1,6 +1,6 @@
 """The GPUs to plan for, and the checks on all that the planner is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,12 +31,23 @@ class Geometry:
     def per_gpu(self) -> int:
         return self.slots // self.gpus
 
-    def check(self, layers: int, experts: int) -> None:
+    def checked(self, layers: int, experts: int) -> "Geometry":
+        """What can be planned: as in EPLB, it is flat if the groups do not divide over the nodes."""
         for name, value in vars(self).items():
             if not isinstance(value, int | np.integer) or value < 1:
                 raise UserError(f"The number of {name} must be a whole number from 1 up, not {value!r}.")
-        if problem := self._node_problem(experts) or self._slot_problem(layers, experts):
+        possible = replace(self, nodes=1) if self.groups % self.nodes else self
+        if problem := self._node_problem(experts) or possible._slot_problem(layers, experts):
             raise UserError(problem)
+        return possible
+
+    def flat_notes(self) -> list[str]:
+        """Why the plan is flat although there are nodes, if it is."""
+        if not self.groups % self.nodes:
+            return []
+        cause = f"{self.groups} expert groups do not divide evenly over {self.nodes} nodes"
+        cause = cause if self.groups > 1 else f"No expert groups were given to keep within {self.nodes} nodes"
+        return [f"{cause}, so the plan for {self.gpus} GPUs is flat, as EPLB's would be."]
 
     def _slot_problem(self, layers: int, experts: int) -> str | None:
         gpus, slots = self.gpus, self.slots
@@ -70,11 +81,6 @@ class Geometry:
             return f"{self.gpus} GPUs do not divide evenly over {self.nodes} nodes."
         if experts % self.groups:
             return f"{experts} experts do not divide evenly into {self.groups} groups."
-        if self.groups % self.nodes:
-            return (
-                f"{self.groups} expert groups do not divide evenly over {self.nodes} nodes. Give the model's "
-                "number of groups, or leave the nodes out for a flat plan, which is what EPLB makes then."
-            )
         return None
 
 

@@ -16,26 +16,11 @@ from moescope_collector.analysis.placement.geometry import EMPTY, Ids
 
 Floats = NDArray[np.float32]
 
-PARTNERS = (
-    1,
-    1,
-    1,
-    1,
-    2,
-    2,
-    3,
-    3,
-    5,
-    5,
-    8,
-    8,
-    11,
-    11,
-)  # of a heavy GPU, in each round: later ones serve the worst
+# Of a heavy GPU, in each round: later ones serve the worst.
+PARTNERS = (1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 8, 11, 11)
 FIRST_CAUTION, LAST_CAUTION = 0.1, 1e-3  # how much a change of load counts, beside the load itself
 MAX_OFFERS = 12  # of a GPU's slots, in one round
-COPY_DISCOUNT = 0.2  # a second copy removes more risk than a third, so it is preferred
-FILLS_A_GPU = 0.6  # unless a copy takes this much of a GPU's fair load
+FILLS_A_GPU = 0.6  # of its fair load: a copy this busy sets the peak, so its claim is never discounted
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +32,16 @@ class Hands:
     heats: Floats  # how fast the load grows when hot experts get hotter
 
 
-def pack(loads: Grid, gpus: int, slots: int, group_size: int) -> Ids:
-    """`[rows, slots]` from `[rows, experts]`, whose loads are positive, and about 1 on average."""
+def pack(loads: Grid, gpus: int, slots: int, group_size: int, copy_discount: float) -> Ids:
+    """`[rows, slots]` from `[rows, experts]`, whose loads are positive, and about 1 on average.
+
+    A second copy removes more risk than a third, and `copy_discount` is how much it is preferred.
+    """
     # glibc gives freed memory back after every round, which triples the time, until it has seen a block this
     # large freed. The block's pages are never touched.
     np.empty(2**23, np.uint8)
     rows, experts = loads.shape
-    copies = _copies(loads, gpus, slots)
+    copies = _copies(loads, gpus, slots, copy_discount)
     shares = (loads / copies).astype(np.float32)
     held = _deal(shares, copies, gpus)
     cells = held + np.arange(rows).repeat(gpus) * experts
@@ -66,7 +54,7 @@ def pack(loads: Grid, gpus: int, slots: int, group_size: int) -> Ids:
     return held.T.reshape(rows, slots).astype(np.intp)
 
 
-def _copies(loads: Grid, gpus: int, slots: int) -> Ids:
+def _copies(loads: Grid, gpus: int, slots: int, discount: float) -> Ids:
     """`[rows, experts]`. Each spare slot goes to the expert whose copies are busiest, up to one a GPU."""
     rows, experts = loads.shape
     copies, claims = np.ones(loads.size, np.intp), loads.copy()
@@ -74,8 +62,8 @@ def _copies(loads: Grid, gpus: int, slots: int) -> Ids:
     for _ in range(slots - experts):
         busiest = first + claims.argmax(axis=1)
         copies[busiest] = count = copies[busiest] + 1
-        share = loads.take(busiest) / count
-        claim = np.where(share > FILLS_A_GPU * experts / gpus, share, share / count**COPY_DISCOUNT)
+        share = loads.take(busiest) * (1 / count + 1e-6)  # in a tie, one more copy relieves all the others
+        claim = np.where(share > FILLS_A_GPU * experts / gpus, share, share / count**discount)
         claims.put(busiest, np.where(count < gpus, claim, -1))
     return copies.reshape(rows, experts)
 
@@ -84,7 +72,7 @@ def _deal(shares: Floats, copies: Ids, gpus: int) -> NDArray[np.int16]:
     """Deals the copies out like cards, the busiest first. In each round, the lightest GPU is served first."""
     rows = len(shares)
     row = np.arange(rows)[:, None]
-    busiest_first = _ascending(shares)[:, ::-1]
+    busiest_first = shares.shape[1] - 1 - _ascending(shares[:, ::-1])[:, ::-1]  # of equals, the lowest id
     deck = busiest_first.ravel().repeat(copies[row, busiest_first].ravel()).reshape(rows, -1, gpus)
     held = np.full((deck.shape[1] + 1, rows, gpus), EMPTY, np.int16)
     loads = np.zeros((rows, gpus), np.float32)

@@ -88,8 +88,8 @@ def _every_layer(history: History, serving: Serving, known: Ids, layers: int) ->
         )
     if layers <= max(serving.layer_ids):
         raise UserError(f"The model cannot have {layers} layers: it has a layer {max(serving.layer_ids)}.")
-    geometry, experts = Geometry(serving.gpus or 1, known.shape[1]), history.counts.shape[2]
-    geometry.check(layers, experts)
+    experts = history.counts.shape[2]
+    geometry = Geometry(serving.gpus or 1, known.shape[1]).checked(layers, experts)
     plan = np.tile(default_row(experts, geometry), (layers, 1))
     plan[serving.layer_ids] = known
     return plan

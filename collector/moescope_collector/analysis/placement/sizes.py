@@ -67,7 +67,7 @@ def sweep(
     check_amount("The memory for weights", weights_gb, 1e9)
     check_amount("The tokens for each GPU", gpu_tokens, 1e5)
     layers, experts = int(traffic.planned.any(axis=1).sum()), traffic.planned.shape[1]
-    geometries, skipped = _geometries(len(traffic.planned), experts, gpus, spare, gpus_per_node, groups)
+    geometries, size_notes = _geometries(len(traffic.planned), experts, gpus, spare, gpus_per_node, groups)
     expert_bytes, guesses = costs.expert_bytes(layers, experts)
     if weights_gb and not expert_bytes:
         raise UserError("A limit on the weights needs the size of an expert.")
@@ -85,7 +85,7 @@ def sweep(
     choices = [_best_spare(sizes, count) for count in sorted({size.gpus for size in sizes if size.fits})]
     sizes = [replace(size, is_best_spare=size in choices) for size in sizes]
 
-    notes = [*traffic.notes, *skipped, *guesses]
+    notes = [*traffic.notes, *size_notes, *guesses]
     notes.append(f"A step has {replace(costs, step_tokens=gpu_tokens).tokens(1):,} tokens for each GPU.")
     if slot_gb:
         notes.append(f"A GPU can hold {limit_gb:g} GB of expert weights.")
@@ -106,7 +106,7 @@ def _geometries(
     gpus_per_node: int | None,
     groups: int,
 ) -> tuple[list[Geometry], list[str]]:
-    """Those that are possible, and why the others are not."""
+    """Those that are possible, and notes on the others and on those that are flat after all."""
     gpus = gpus or [count for count in USUAL_GPUS if count <= experts] or [1]
     spare = spare or [round(share * experts) for share in USUAL_SPARE]
     if len(gpus) * len(spare) > MAX_SIZES:
@@ -115,19 +115,19 @@ def _geometries(
         )
     if min(*gpus, 1 if gpus_per_node is None else gpus_per_node) < 1 or min(spare) < 0:
         raise UserError("Numbers of GPUs start at 1, and numbers of spare slots at 0.")
-    possible, problems = [], {}
+    possible, problems, notes = [], {}, []
     for count, slots in sorted(
         {(each, -(-(experts + more) // each) * each) for each in gpus for more in spare}
     ):
         geometry = Geometry(count, slots, -(-count // (gpus_per_node or count)), groups)
         try:
-            geometry.check(layers, experts)
-            possible.append(geometry)
+            possible.append(geometry.checked(layers, experts))
+            notes += geometry.flat_notes()
         except UserError as error:
             problems[count] = f"Left out for {count} GPUs: {error}"
     if not possible:
         raise UserError(f"No size is possible. {next(iter(problems.values()))}")
-    return possible, list(problems.values())
+    return possible, [*problems.values(), *dict.fromkeys(notes)]
 
 
 def _size(traffic: Traffic, geometry: Geometry, costs: Costs, slot_gb: float | None, limit_gb: float) -> Size:

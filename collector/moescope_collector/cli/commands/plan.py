@@ -80,10 +80,11 @@ def plan(
     from moescope_collector.analysis.placement.serving import advise_replica
     from moescope_collector.cli import plan_files
     from moescope_collector.cli.plan_tables import plan_table
+    from moescope_collector.files import read_plan
 
     plan_files.check_targets([out, vllm_out], keep=[file, score_on])
     costs = Costs(step_tokens, top_k, moe_share, gpu_price, expert_mb)
-    in_force = current and plan_files.read_plan(current)
+    in_force = current and read_plan(current)
     history, serving = _load(file, model, revision, phase, last, until, replica, experts)
     with Console(stderr=True).status("Planning"):
         advice = advise_replica(
@@ -106,9 +107,8 @@ def plan(
     if as_json:
         print(json.dumps(asdict(advice.report)))
     else:
-        Console().print(
-            plan_table(advice.report, out, vllm_out), soft_wrap=True
-        )  # so that flags can be copied
+        table = plan_table(advice.report, out, vllm_out)
+        Console().print(table, soft_wrap=True)  # so that flags can be copied
 
 
 @commands.command()
