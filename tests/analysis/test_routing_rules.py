@@ -74,6 +74,12 @@ def test_requests_that_last_for_many_windows_are_no_drift(texts):
     assert Timeline().play(starts[first : first + 6].sum(axis=0) for first in range(594)) == []
 
 
+def test_a_handful_of_requests_that_last_for_minutes_are_no_drift(texts):
+    """Now and then one of them is odd."""
+    starts = np.array([texts.window(n, prose=0.98, code=0.02) for n in texts.random.poisson(0.4, 500)])
+    assert Timeline().play(starts[first : first + 12].sum(axis=0) for first in range(488)) == []
+
+
 def test_the_favourites_of_a_few_long_requests_are_not_hot_experts():
     random = np.random.default_rng(0)
     requests = random.poisson(3 * random.lognormal(0, 1.2, (400, 6, 256))).astype(float)

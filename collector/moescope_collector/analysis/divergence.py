@@ -90,6 +90,11 @@ class Difference:
         )
 
 
+def likeness(sketches: NDArray[np.floating]) -> float:
+    """Of each span to the next, from 0 to 1."""
+    return max(0.0, float(np.vdot(sketches[1:], sketches[:-1])) / (float(np.vdot(sketches, sketches)) + TINY))
+
+
 class Noise:
     """What steady traffic does, from the sketches `[spans, size]` of spans that were steady.
 
@@ -107,8 +112,7 @@ class Noise:
         bound = mean + np.sqrt(2 * SURPRISE * variance) + SURPRISE * variance / mean
         doubt = 1 + 6 / spans  # few spans show too little of the tails
         # A request that lasts for several spans makes them alike, so a few odd ones in a row prove less.
-        likeness = max(0, np.trace(products, offset=1) / (np.trace(products) + TINY))
-        self._limit = max(bound, 2.5 * mean) * doubt * (1 + 3 * likeness)
+        self._limit = max(bound, 2.5 * mean) * doubt * (1 + 3 * likeness(sketches))
 
     def excess(self, difference: Difference, variance: float) -> float:
         """Above 1, noise does not explain it. What lies along the usual wobble counts for less."""

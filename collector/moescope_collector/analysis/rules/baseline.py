@@ -6,7 +6,16 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from moescope_collector.analysis.divergence import BITS, PICKS, Difference, Noise, Tally, Vector, volume
+from moescope_collector.analysis.divergence import (
+    BITS,
+    PICKS,
+    Difference,
+    Noise,
+    Tally,
+    Vector,
+    likeness,
+    volume,
+)
 from moescope_collector.analysis.history import Grid
 
 MEMORY = 120  # samples: 20 minutes of a busy model
@@ -14,6 +23,7 @@ RECENT = 18
 LONG_MEMORY = 8640  # a day
 WARM_UP = 7
 FORMER_NORMALS = 6
+FEW_REQUESTS_BITS = 0.002  # the noise of a span that holds a handful
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +70,12 @@ class Baseline:
         """Without the latest samples, or a change that starts small would hide behind its own beginning."""
         known = len(self.sketches)
         return Noise(self.sketches[: known - min(6, known // 8)])
+
+    @property
+    def doubt(self) -> float:
+        """Above 1 with a few requests that each last many spans: one odd request then passes for a drift."""
+        usual_bits = float(np.square(self.sketches).sum(axis=1).mean()) * BITS / self.usual_volume
+        return float(1 + 6 * max(0, 2 * likeness(self.sketches) - 1) * min(1, usual_bits / FEW_REQUESTS_BITS))
 
     def noise_bits(self, picks: Grid) -> float:
         """How far from the baseline this much steady traffic usually lies, beyond what pure chance gives."""

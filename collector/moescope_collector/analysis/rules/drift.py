@@ -56,6 +56,7 @@ class Drift(NamedTuple):
 
 def sudden_drift(scene: Scene, noise: Noise, difference: Difference) -> Drift:
     variance = scene.baseline.variance_of(scene.sample.tally[PICKS]) * scene.thresholds.noise_factor
+    variance *= scene.baseline.doubt
     return Drift(difference, noise.excess(difference, variance), scene.thresholds.drift_bits, "baseline")
 
 
@@ -69,5 +70,5 @@ def slow_drift(baseline: Baseline, normals: Normals, thresholds: Thresholds) -> 
         noise = Noise((sketches[lag:] - sketches[:-lag]) / np.sqrt(2))
         variance = sampling_variance(baseline.recent[PICKS], normal[PICKS])
         variance *= max(1, RECENT / len(sketches)) ** 2  # so few do not show how the traffic wanders
-        excess = noise.excess(difference, variance * SLOW_NOISE * thresholds.noise_factor)
+        excess = noise.excess(difference, variance * SLOW_NOISE * baseline.doubt * thresholds.noise_factor)
     return Drift(difference, excess, floor, "pinned baseline" if normals.is_pinned else "long baseline")
