@@ -81,10 +81,10 @@ class Fleet:
         self.store.writer.submit(batch).result()
         self.store.rollups.catch_up()
 
-    def run(self, spans, windows=None):
-        """The same, with an evaluation after each span."""
-        for _ in range(spans):
-            self.send(1, windows)
+    def run(self, spans, windows=None, together=2):
+        """The same, with an evaluation after every few spans and after the last."""
+        for done in range(0, spans, together):
+            self.send(min(together, spans - done), windows)
             self.evaluate()
 
     def wait(self, seconds):

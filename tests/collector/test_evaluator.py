@@ -1,6 +1,7 @@
 """The evaluator over a real store, on a made-up clock."""
 
 import json
+import re
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from moescope_collector.analysis.rules import routing
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.window import Bucket, Placement
 from simulated_fleet import CODE, EXPERTS, LAYERS, ONE_TOKEN, PROSE, STEADY, URL, Fleet, kind_of_text
+from support import ROOT
 
 DRIFTED = {Bucket("decode", "big"): (CODE, 20_000)}
 
@@ -43,6 +45,11 @@ def rows(store, sql):
 
 def drifting(fleet, spans=3):
     fleet.run(spans, lambda: [fleet.window(DRIFTED)])
+
+
+def placed(fleet, order):
+    slots = np.array(order, np.int32)
+    return (Placement(int(fleet.now_s * 1e9), 4, np.arange(LAYERS, dtype=np.uint16), slots),)
 
 
 def at(time_s):
@@ -79,30 +86,36 @@ def test_a_drift_is_pending_fires_and_resolves_on_each_kind_of_store(open_store,
         assert (over, messages()) == ([{"spans": 46 - 7, "over": 3}], [])
 
 
-def test_the_tenant_that_repeats_one_token_is_named_first_and_not_the_biggest(fleet):
+def test_the_tenant_that_repeats_one_token_is_named_first_as_in_the_manual(fleet, store):
     usual = {Bucket("decode", "big"): (PROSE, 14_000), Bucket("decode", "odd"): (CODE, 4_000)}
-    well = usual | {Bucket("decode", "small"): (PROSE, 2_000)}
+    well = usual | {Bucket("decode", "acme"): (PROSE, 2_000)}
     broken = usual | {
-        Bucket("decode", "small"): (ONE_TOKEN, 1_800),
-        Bucket("decode", "small", "looping"): (ONE_TOKEN, 200),
+        Bucket("decode", "acme"): (ONE_TOKEN, 1_800),
+        Bucket("decode", "acme", "req-7f3a"): (ONE_TOKEN, 200),
         Bucket("decode", "big", "innocent"): (PROSE, 200),
     }
-    fleet.send(20, lambda: [fleet.window(well, revision="v1")])
-    fleet.run(3, lambda: [fleet.window(broken, revision="v2")])
-    assert fleet.alerts("firing")
+    placements = placed(fleet, np.tile(np.arange(EXPERTS), (LAYERS, 1)))
+    fleet.send(20, lambda: [fleet.window(well, revision="v1", placements=placements)])
+    fleet.send(3, lambda: [fleet.window(broken, revision="v2", placements=placements)])
+    store.breakdowns.catch_up()
+    fleet.evaluate()
+    [drift] = (each for each in fleet.alerts("firing") if each.labels["alertname"] == "RoutingDrift")
+    example = re.sub(r"\d\d:\d\d:\d\d", "14:02:15", drift.annotations["description"])
+    assert f"```text\n{example}\n```" in (ROOT / "docs" / "alerts.md").read_text()
     for alert in fleet.alerts("firing"):
         first = alert.details["tenants"][0]
-        assert (first["tenant"], first["share_of_traffic"]) == ("small", pytest.approx(0.1, abs=0.01))
+        assert (first["tenant"], first["share_of_traffic"]) == ("acme", pytest.approx(0.1, abs=0.01))
         assert first["share_of_change"] > 0.9
-        assert alert.details["requests"][0]["request_id"] == "looping"
-        assert "Tenants: small explains" in alert.annotations["description"]
+        assert alert.details["requests"][0]["request_id"] == "req-7f3a"
+        assert "Tenants: acme explains" in alert.annotations["description"]
         assert "Just before: revision v2 was deployed" in alert.annotations["description"]
 
 
 @pytest.mark.parametrize("has_memory", [True, False])
 def test_a_restart_neither_forgets_nor_repeats_an_alert(fleet, store, has_memory, monkeypatch):
     fleet.send(20)
-    drifting(fleet, 4)
+    drifting(fleet)
+    drifting(fleet, 1)  # the memory is stored one evaluation later
     before = fleet.alerts("firing")
     if has_memory:
         monkeypatch.setattr(evidence, "WARM_UP_SPANS", 3)  # so that history cannot stand in for it
@@ -268,14 +281,10 @@ def test_our_own_outage_pages_nobody(fleet):
 
 
 def test_a_bad_placement_costs_balance_and_is_named(fleet, store):
-    def placed(order):
-        slots = np.array(order, np.int32)
-        return (Placement(int(fleet.now_s * 1e9), 4, np.arange(LAYERS, dtype=np.uint16), slots),)
-
     by_load = np.argsort(PROSE, axis=1)
     dealt_out = by_load.reshape(LAYERS, EXPERTS // 4, 4).transpose(0, 2, 1).reshape(LAYERS, EXPERTS)
     for order, spans in ((dealt_out, 15), (by_load, 4)):
-        fleet.send(1, lambda: [fleet.window(replica="east", placements=placed(order))])  # noqa: B023
+        fleet.send(1, lambda: [fleet.window(replica="east", placements=placed(fleet, order))])  # noqa: B023
         fleet.send(spans - 1, lambda: [fleet.window(replica="east")])
         store.breakdowns.catch_up()
         fleet.evaluate()
@@ -308,10 +317,10 @@ def test_a_rule_of_ones_own_waits_fires_for_each_row_and_leaves_with_its_config(
     sql = "SELECT model, tenant, sum(picks) AS value FROM moe_tenants GROUP BY ALL;"
     rule = {"name": "Busy", "sql": sql, "above": 100_000, "pending_for": "20s", "every": "10s"}
     fleet.restart(sql_rules=[rule])
-    fleet.run(4)
+    fleet.run(4, together=1)
     assert fleet.alerts("pending")
     fleet.restart(sql_rules=[rule])
-    fleet.run(2)
+    fleet.run(2, together=1)
     [alert] = fleet.alerts("firing")
     assert alert.labels == {"alertname": "Busy", "severity": "warning", "model": fleet.model, "tenant": "big"}
     fleet.restart()
