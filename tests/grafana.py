@@ -8,7 +8,6 @@ from support import ROOT
 
 FOLDER = ROOT / "dashboards/grafana"
 COMMITTED = {file.stem: json.loads(file.read_text("utf-8")) for file in sorted(FOLDER.glob("*.json"))}
-ALL = ["$__all"]
 
 
 def queries(dashboard):
@@ -22,17 +21,25 @@ def queries(dashboard):
         yield "annotation", annotation, annotation["target"]["rawSql"]
 
 
+def option(label):
+    """The value that a variable's list has for a label."""
+    return label.replace("\\", "\\\\").replace("$", "\\x24")
+
+
 def with_variables(sql, dashboard, chosen):
     """The browser's part. A variable that is not chosen is All, or empty."""
-    defaults = {each["name"]: ALL if each.get("multi") else "" for each in dashboard["templating"]["list"]}
+    variables = {each["name"]: each for each in dashboard["templating"]["list"]}
 
     def formatted(reference):
         name, style = reference.groups()
-        value = chosen.get(name, defaults[name])
+        if name not in chosen and variables[name].get("multi"):
+            return variables[name]["allValue"]
+        value = chosen.get(name, "")
         if style == "percentencode":
             return quote(value, safe="")
-        assert style == "queryparam", f"{reference[0]} would let a backslash through"
-        return "&".join(f"var-{name}={quote(each, safe='@:$,;')}" for each in value)
+        assert style == "sqlstring", f"{reference[0]} would let a quote through"
+        values = [value] if isinstance(value, str) else value
+        return ",".join("'" + each.replace("'", "''").replace('"', '\\"') + "'" for each in values)
 
     assert not re.search(r"\$(?!__|\{)|\[\[\w+\]\]", sql), "Grafana would take this for a variable"
     return re.sub(r"\$\{(\w+):?(\w*)\}", formatted, sql)

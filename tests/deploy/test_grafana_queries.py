@@ -15,7 +15,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from grafana import COMMITTED, queries, with_macros, with_variables
+from grafana import COMMITTED, option, queries, with_macros, with_variables
 from moescope_collector.cache.events import store_batches
 from moescope_collector.store.clickhouse import Store
 from moescope_dashboards import catalogue
@@ -108,7 +108,12 @@ def clickhouse(stack, tmp_path_factory):
 
 
 def run(clickhouse, dashboard, sql, chosen, time_range):
-    return result_of(clickhouse, with_macros(with_variables(sql, dashboard, chosen), *time_range, STEP_S))
+    """`chosen` holds labels, as picked from the lists or typed."""
+    values = {
+        name: [*map(option, each)] if isinstance(each, list) else each if name == "request" else option(each)
+        for name, each in chosen.items()
+    }
+    return result_of(clickhouse, with_macros(with_variables(sql, dashboard, values), *time_range, STEP_S))
 
 
 @cache  # dashboards share their variables and annotations
@@ -143,7 +148,7 @@ def test_every_query_returns_what_its_panel_needs(clickhouse, name, case):
         table, panel = run(clickhouse, COMMITTED[name], sql, *CASES[case]), panels.get(holder.get("title"))
         shape = shape_of(kind, panel)
         for_link = (
-            set(panel.link.sets.values())
+            {*panel.link.sets.values(), *generated.escaped_columns(panel).values()}
             if panel and panel.link and kind in ("stat", "table", "barchart")
             else set()
         )
@@ -154,6 +159,9 @@ def test_every_query_returns_what_its_panel_needs(clickhouse, name, case):
             assert table["time"].to_pylist() == sorted(table["time"].to_pylist()), place
         if kind == "heatmap":
             check_grid(table)
+        for sets, column in generated.escaped_columns(panel).items() if panel else ():
+            assert kind == "table", f"{place}: only a table can hide a column"
+            assert table[column].to_pylist() == [*map(option, table[panel.link.sets[sets]].to_pylist())]
         if "view" in for_link:
             assert set(table["view"].to_pylist()) <= set(COMMITTED), place
         assert kind != "stat" or table.num_rows <= 1, place
@@ -190,7 +198,7 @@ def test_the_lists_offer_what_was_stored(clickhouse):
         for kind, holder, sql in queries(dashboard)
         if kind == "variable"
     }
-    assert offered["model"] == [AWKWARD, GATEWAY]
+    assert offered["model"] == [option(AWKWARD), GATEWAY]
     assert offered["tenant"] == ["acme", "globex", "initech"]
     assert offered["layer"] == ["1", "2", "3", "4"]
     assert sorted(offered["phase"]) == ["decode", "prefill"]
@@ -207,17 +215,16 @@ def test_an_annotation_is_text_and_not_html(clickhouse):
 LABELS = st.text(st.sampled_from("'\"\\$%&=+,;{}()[]`#-/* aé漢_"), max_size=12)
 
 
-@given(model=LABELS, tenants=st.lists(LABELS, min_size=1, max_size=4))
-@example(model="a\\", tenants=["a\\", "') OR 1 --", "", "&var-tenant=b", "%0A", "$__all2"])
-def test_any_label_reaches_clickhouse_as_itself(clickhouse, model, tenants):
-    sql = generated.with_variables(
-        "SELECT {model:String} AS model, {tenant:Array(String)} AS tenants", ["model", "tenant"]
-    )
-    dashboard = {"templating": {"list": [{"name": "model"}, {"name": "tenant", "multi": True}]}}
-    assert run(clickhouse, dashboard, sql, {"model": model, "tenant": tenants}, RANGE).to_pylist() == [
-        {"model": model, "tenants": tenants}
-    ]
-    assert run(clickhouse, dashboard, sql, {}, RANGE).to_pylist() == [{"model": "", "tenants": []}]
+@given(label=LABELS, tenants=st.lists(LABELS, min_size=1, max_size=4))
+@example(label="a\\", tenants=["a\\", "\\') OR 1 --", "", '\\"', "\\x24", "%0A", "$__fromTime", "/* all */"])
+def test_any_label_reaches_clickhouse_as_itself(clickhouse, label, tenants):
+    dashboard, names = COMMITTED["drift"], ["model", "request", "tenant"]
+    columns = "{model:String} AS model, {request:String} AS request, {tenant:Array(String)} AS tenant"
+    sql = generated.with_variables(f"SELECT {columns}", names)
+    chosen = {"model": label, "request": label, "tenant": tenants}
+    assert run(clickhouse, dashboard, sql, chosen, RANGE).to_pylist() == [chosen]
+    nothing = {"model": "", "request": "", "tenant": []}
+    assert run(clickhouse, dashboard, sql, {}, RANGE).to_pylist() == [nothing]
 
 
 def test_the_documented_user_is_the_one_in_compose(clickhouse):

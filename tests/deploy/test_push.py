@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from grafana import COMMITTED, queries, with_variables
+from grafana import COMMITTED, option, queries, with_variables
 from support import free_port, moescope, only_message
 
 LIBRARY = Path(sys.prefix) / "grafana-client"  # where `make setup` keeps it from replacing urllib3
@@ -245,7 +245,7 @@ def test_a_real_grafana_has_the_dashboards_and_answers_every_query(tmp_path):
             plain = dashboard["annotations"]["list"][0]["target"]
             for _, holder, sql in queries(dashboard):
                 query = holder.get("targets", [plain])[0] | {
-                    "rawSql": with_variables(sql, dashboard, {"model": "a\\"})
+                    "rawSql": with_variables(sql, dashboard, {"model": option("a\\")})
                 }
                 answer = http.post("/api/ds/query", json={"from": "now-1h", "to": "now", "queries": [query]})
                 assert answer.status_code == 200, answer.text

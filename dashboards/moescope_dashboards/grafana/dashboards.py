@@ -17,7 +17,7 @@ from moescope_dashboards.catalogue.filters import ANNOTATIONS, filters_of
 from moescope_dashboards.catalogue.types import Dashboard, Filter
 from moescope_dashboards.grafana.links import tab, uid
 from moescope_dashboards.grafana.panels import SAFE_PALETTE, chart
-from moescope_dashboards.grafana.queries import DATA_SOURCE, annotation_query, with_variables
+from moescope_dashboards.grafana.queries import ALL_VALUE, DATA_SOURCE, annotation_query, variable_query
 
 COLUMNS = 24
 
@@ -61,7 +61,8 @@ def _variable(of: Filter, earlier: list[str]) -> build.TextBoxVariable | build.Q
     if of.is_typed:  # a list would drop any value that its query does not return
         return build.TextBoxVariable(of.name).label(of.title).default_value("")
     variable = build.QueryVariable(of.name).label(of.title).datasource(DATA_SOURCE)
-    variable.query(with_variables(of.sql, earlier)).refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+    variable.query(variable_query(of, earlier)).refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
     if of.is_multiple:
-        variable.multi(True).include_all(True).current(VariableOption(text=["All"], value=["$__all"]))
+        variable.multi(True).include_all(True).all_value(ALL_VALUE)
+        variable.current(VariableOption(text=["All"], value=["$__all"]))
     return variable

@@ -6,6 +6,7 @@ from grafana_foundation_sdk.models.dashboard import DashboardLinkType
 from moescope_dashboards import catalogue
 from moescope_dashboards.catalogue.filters import filters_of
 from moescope_dashboards.catalogue.types import Dashboard, Kind, Link, Panel
+from moescope_dashboards.grafana.queries import escaped_columns
 
 
 def uid(dashboard_id: str) -> str:
@@ -19,7 +20,8 @@ def tab(target: Dashboard) -> DashboardLink:
 
 def drill_down(dashboard: Dashboard, panel: Panel, link: Link) -> DashboardLink:
     """A dashboard ignores the variables that it lacks."""
-    values = {name: _clicked(panel.kind, column) for name, column in link.sets.items()}
+    columns = link.sets | escaped_columns(panel)
+    values = {name: _clicked(panel.kind, column) for name, column in columns.items()}
     clicked = {name: f"${{{value}:percentencode}}" for name, value in values.items() if value}
     view = clicked.pop("view", None)
     kept = [f"${{{each.name}:queryparam}}" for each in filters_of(dashboard) if each.name not in clicked]

@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from moescope_dashboards.catalogue.filters import describe, filters_of
 from moescope_dashboards.catalogue.types import Dashboard, Kind, Limits, Panel, Unit
 from moescope_dashboards.grafana.links import drill_down
-from moescope_dashboards.grafana.queries import DATA_SOURCE, panel_query
+from moescope_dashboards.grafana.queries import DATA_SOURCE, escaped_columns, panel_query
 
 Chart = stat.Panel | timeseries.Panel | barchart.Panel | table.Panel | heatmap.Panel
 
@@ -116,7 +116,7 @@ def _table(panel: Panel) -> Chart:
             properties["color"] = model.FieldColor(model.FieldColorModeId.FIXED, "text")
             properties["custom.cellOptions"] = choices.TableColorTextCellOptions()
         built.override_by_name(column.name, _properties(properties))
-    for_link = set(panel.link.sets.values()) if panel.link else set()
+    for_link = {*panel.link.sets.values(), *escaped_columns(panel).values()} if panel.link else set()
     for name in sorted(for_link - {column.name for column in panel.columns}):
         built.override_by_name(name, _properties({"custom.hidden": True}))
     return built

@@ -1,8 +1,8 @@
 """The catalogue's queries, as the ClickHouse plugin takes them.
 
-The plugin binds no parameters: Grafana pastes a variable's value into the SQL, and its SQL formats leave
-backslashes unescaped. So values are pasted in URL-encoded, which leaves no quote or backslash, and ClickHouse
-decodes them.
+The plugin binds no parameters: Grafana pastes a variable's value into the SQL. Its `sqlstring` format escapes
+quotes, but neither a backslash nor the dollar that starts a macro. So lists and links offer each label with
+those two escaped already. What is typed has no such source, and is pasted URL-encoded.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,8 @@ from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.variants import Dataquery
 from grafana_foundation_sdk.models.common import DataSourceRef
 
-from moescope_dashboards.catalogue.types import PARAMETER, Annotation, Kind, Panel
+from moescope_dashboards.catalogue.filters import FILTERS
+from moescope_dashboards.catalogue.types import PARAMETER, Annotation, Filter, Kind, Panel
 from moescope_schema import sql
 
 PLUGIN = "grafana-clickhouse-datasource"
@@ -24,7 +25,8 @@ MACROS = {
     "until": "toUnixTimestamp($__toTime)",
     "step_s": "toUInt32($__interval_s)",
 }
-NO_VALUES = "CAST([], 'Array(String)')"  # ClickHouse does not take emptyArrayString() for a constant
+ALL_VALUE = "/* all */"  # pasted unformatted, so the list is empty. A list of the options might lack some.
+TYPED = {each.name for each in FILTERS if each.is_typed}
 # For the kinds whose result Grafana needs in another shape.
 RESHAPING = {
     Kind.SERIES: "grafana/series",
@@ -54,13 +56,27 @@ class SqlQuery(Dataquery, Builder[Dataquery]):
         return self
 
 
+def escaped_columns(panel: Panel) -> dict[str, str]:
+    """By filter, the column that is added to a table for its link to set that filter from."""
+    names = panel.link.sets.keys() - TYPED - {"layer", "view"} if panel.link else ()
+    return {name: f"escaped_{name}" for name in sorted(names)}
+
+
 def panel_query(panel: Panel, variables: Collection[str]) -> SqlQuery:
-    text = _within(RESHAPING[panel.kind], panel.sql) if panel.kind in RESHAPING else panel.sql
+    text = _within(sql.query(RESHAPING[panel.kind]), panel.sql) if panel.kind in RESHAPING else panel.sql
+    if panel.link:
+        for name, column in escaped_columns(panel).items():
+            text = _with_escaped(text, panel.link.sets[name], column)
     return SqlQuery(with_variables(text, variables), is_series=panel.kind == Kind.SERIES)
 
 
 def annotation_query(annotation: Annotation, variables: Collection[str]) -> SqlQuery:
-    return SqlQuery(with_variables(_within("grafana/annotation", annotation.sql), variables))
+    return SqlQuery(with_variables(_within(sql.query("grafana/annotation"), annotation.sql), variables))
+
+
+def variable_query(of: Filter, variables: Collection[str]) -> str:
+    options = _with_escaped(of.sql, "value", "escaped")
+    return with_variables(_within(sql.query("grafana/options"), options), variables)
 
 
 def with_variables(text: str, variables: Collection[str]) -> str:
@@ -69,19 +85,17 @@ def with_variables(text: str, variables: Collection[str]) -> str:
     def expression(name: str, type_name: str) -> str:
         if name in MACROS:
             return MACROS[name]
-        if type_name == "String":
-            return f"decodeURLComponent('${{{name}:percentencode}}')" if name in variables else "''"
-        return _chosen_values(name) if name in variables else NO_VALUES
+        if name in TYPED and name in variables:
+            return f"decodeURLComponent('${{{name}:percentencode}}')"
+        quoted = f"${{{name}:sqlstring}}" if name in variables else ""
+        return (quoted or "''") if type_name == "String" else f"CAST([{quoted}], '{type_name}')"
 
     return PARAMETER.sub(lambda parameter: expression(*parameter.groups()), text)
 
 
-def _chosen_values(name: str) -> str:
-    """From `var-name=a&var-name=b`. No label holds a line break, so that can part them once decoded."""
-    pairs = f"${{{name}:queryparam}}"
-    lines = f"decodeURLComponent(replaceAll('&{pairs}', '&var-{name}=', '%0A'))"
-    return f"if('{pairs}' = 'var-{name}=$__all', {NO_VALUES}, arrayPopFront(splitByChar('\\n', {lines})))"
+def _with_escaped(inner: str, column: str, name: str) -> str:
+    return _within(sql.query("grafana/escaped").format(column=column, name=name), inner)
 
 
 def _within(outer: str, inner: str) -> str:
-    return sql.query(outer).replace("catalogue_query", f"(\n{inner}\n)")
+    return outer.replace("catalogue_query", f"(\n{inner}\n)")

@@ -1,0 +1,1 @@
+SELECT escaped AS value, label FROM catalogue_query
