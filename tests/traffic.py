@@ -68,7 +68,12 @@ class Traffic:
         ours = f"span_s = 3600 AND model = unhex('{self.model.encode().hex()}')"
         for table in ("expert_rollups FINAL WHERE", "expert_breakdowns FINAL WHERE split = 'replica' AND"):
             total = f"SELECT sum(arraySum(token_counts)) AS picks FROM {table} {ours}"
-            wait_until(lambda total=total: int(collector.rows(total)[0]["picks"]) == picks, 400)
+
+            def is_whole(total=total):
+                time.sleep(0.25)  # or asking would slow the rollups, which then rest in proportion
+                return int(collector.rows(total)[0]["picks"]) == picks
+
+            wait_until(is_whole, 120)
         return self
 
     def store_in(self, store):

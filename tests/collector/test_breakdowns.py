@@ -1,6 +1,7 @@
 """The rollups by replica, tenant, rank and GPU, and the collector's own counts."""
 
 import json
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from moescope_collector import monitoring
+from moescope_collector.store import breakdowns
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.spans import runs
 from moescope_dashboards.catalogue import dashboards
@@ -179,6 +181,15 @@ def test_a_shorter_retention_keeps_the_hours(tmp_path):
         wait_until(lambda: rows(store, f"{ARRAYS} span_s = 60") == [[0]])
         store.breakdowns.catch_up()
         assert rows(store, f"{ARRAYS} span_s = 3600 AND split = 'replica'") == [[5]]
+
+
+def test_a_rest_ends_when_the_writes_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr(breakdowns, "QUIET_S", 0.1)
+    with closing(Store.open(None, tmp_path)) as store:
+        for level in store.breakdowns._levels:
+            level.due = math.inf
+        write(store, window(5))
+        wait_until(lambda: rows(store, f"{ARRAYS} span_s = 3600 AND split = 'replica'") == [[5]])
 
 
 def test_runs_of_spans():

@@ -16,6 +16,7 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
+from moescope_collector.store.batches import MOST_STARTS, batches
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
 from moescope_collector.store.rollups import CHECK_EVERY_S, REST_S, SLOWEST_INSERT_S
@@ -24,6 +25,7 @@ from moescope_collector.store.spans import Span, runs, statements
 logger = logging.getLogger("moescope")
 
 CREDIT_S = 60  # of rest that a quiet level saves up, so that it answers a burst at once
+QUIET_S = 12  # longer than the usual window, so the senders have stopped
 LONGEST_YIELD_S = 30  # to the writes, between rounds of work
 FROM_WINDOWS = ("traffic_from_windows", "ranks_from_windows")
 FROM_SPANS = ("traffic_from_spans", "ranks_from_spans", "gpus_from_spans")
@@ -34,7 +36,7 @@ class Level:
     span_s: int
     from_span_s: int  # 0 for the windows themselves
     queries: tuple[str, ...]
-    starts_each: int  # bounds a statement's memory
+    starts_each: int  # bounds a statement's memory, unless they hold little
     rest_ratio: int  # it rests this many times as long as it worked,
     longest_rest_s: int  # up to this
     due: float = 0.0
@@ -59,11 +61,13 @@ class Breakdowns:
         self._stale_lock, self._work_lock = threading.Lock(), threading.Lock()
         self._checked_s = 0  # what arrived before this is done, or among the stale spans
         self._check_due = 0.0
+        self._written_at = self._finished_for = 0.0  # the last write, and the last that a silence followed
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="moescope-breakdowns", daemon=True)
         self._thread.start()
 
     def touch(self, spans: Iterable[Span]) -> None:
+        self._written_at = time.monotonic()
         self._add(self._levels[0], dict.fromkeys(spans, self._checked_s))
 
     def catch_up(self) -> None:
@@ -110,6 +114,17 @@ class Breakdowns:
                     is_behind = self._refresh(level)
                 finally:
                     level.rest_after(time.monotonic() - started, is_behind)
+        self._finish_while_quiet()
+
+    def _finish_while_quiet(self) -> None:
+        """Resting makes room for writes. Once they stop, as after an import, it would only delay the result."""
+        written_at = self._written_at
+        if written_at == self._finished_for or time.monotonic() < written_at + QUIET_S:
+            return
+        for level in self._levels:
+            while level.stale and self._written_at == written_at and not self._closing.is_set():
+                self._refresh(level)
+        self._finished_for = written_at
 
     def _check(self) -> None:
         """Takes on what any collector has written lately, and records how far all is known to be done."""
@@ -134,13 +149,15 @@ class Breakdowns:
     def _refresh(self, level: Level) -> bool:
         """Does the newest stale spans, so that a backlog never holds up the present. True if it left some."""
         with self._stale_lock:
-            starts = set(sorted({start for _, start in level.stale})[-level.starts_each :])
-            spans = {span: level.stale.pop(span) for span in list(level.stale) if span[1] in starts}
+            stale = list(level.stale)
+        newest: set[Span] = next(batches(self._database, stale, level.span_s, level.starts_each), set())
+        with self._stale_lock:
+            spans = {span: level.stale.pop(span) for span in newest}
             is_behind = bool(level.stale)
         # A span whose windows have begun to expire is left alone, or it would lose what they held.
         oldest_s = self._retention.oldest_s() - (level.span_s if level is self._levels[-1] else 0)
         try:
-            for chunk in statements([span for span in spans if span[1] >= oldest_s], level.starts_each):
+            for chunk in statements([span for span in spans if span[1] >= oldest_s], MOST_STARTS):
                 if self._closing.is_set():
                     return False
                 self._compute(level, chunk)
@@ -156,7 +173,7 @@ class Breakdowns:
         comparison = "outdated_spans" if level.from_span_s else "outdated_windows"
         marks = database.read(f"breakdowns/{comparison}", **chunk, **lengths)
         outdated = {(row["model"], row["start"]): row.get("is_placed") for row in marks.to_pylist()}
-        for narrowed in statements(outdated, level.starts_each):
+        for narrowed in statements(outdated, MOST_STARTS):
             for query in level.queries:
                 database.run(f"breakdowns/{query}", **narrowed, **lengths)
         for run in runs((span for span, is_placed in outdated.items() if is_placed), level.span_s):
