@@ -113,6 +113,11 @@ def test_the_unfinished_step_is_left_out_and_silence_is_not_zero(send, recent, n
     assert entropy[:3] == [(-900, pytest.approx(1)), (-840, None), (-60, pytest.approx(1))]
 
 
+def test_a_new_engines_first_tokens_are_shown_at_once(send, recent, name, now):
+    send(ending(make_window(name, [[60, 60]]), now))
+    assert recent("overview/tokens_now") == [(1,)]
+
+
 def test_the_stages_of_a_pipeline_count_their_tokens_once(send, recent, name, now):
     stages = [rank(name, n, counts=[[600, 600]], layer_ids=np.array([n], np.uint16)) for n in range(2)]
     send(*(ending(stage, now // 60 * 60 - 600 + 20 * n) for n, stage in enumerate(stages)))

@@ -153,6 +153,16 @@ def test_the_page_fills_live_and_says_when_it_cannot(page, tmp_path):
         expect(page.locator("#notice:visible, .problem:visible")).to_have_count(0)
 
 
+def test_a_first_recording_is_on_the_first_screen(page, tmp_path):
+    with Collector(tmp_path) as collector:
+        page.goto(collector.url)
+        collector.send(make_window("m", [[150, 50]]))
+        expect(page.locator("#panel-load .drawing")).to_contain_text("1.50")
+        expect(page.locator("#panel-load")).to_be_in_viewport()
+        expect(page.locator("#panel-tokens_now")).to_contain_text("10")
+        expect(page.locator("#range summary")).to_have_text("Last 15 minutes")
+
+
 def test_choices_go_to_the_url_and_to_the_queries_and_back_undoes_them(page, show, fleet):
     show(view="hot")
     page.locator("#layer summary").click()
@@ -243,6 +253,15 @@ def test_a_series_shows_values_silences_and_events_and_a_drag_zooms(page, show_a
     drag(page, 0.25, 0.5)
     zoomed = [int(chosen(page)[end][0]) - fleet.since for end in ("since", "until")]
     assert zoomed == pytest.approx([120, 240], abs=2)
+
+
+def test_a_stack_does_not_draw_the_unknown_as_zero(page, show_alone, fleet):
+    values = [1, 1, None, None, 1, 1]
+    rows = [{"time": fleet.since + 60 * n, "series": "a", "value": each} for n, each in enumerate(values)]
+    show_alone(Kind.SERIES, rows, is_stacked=True)
+    expect(page.locator(".js-line")).to_have_count(2)
+    show_alone(Kind.SERIES, rows[2:4], is_stacked=True)
+    expect(page.locator(".empty")).to_have_text("Nothing.")
 
 
 def test_a_table_sorts_and_links_and_says_what_it_is_not_filtered_by(page, show, show_alone):

@@ -36,7 +36,7 @@ MOVED = Panel(
         Column("expert", "Expert", Unit.ID),
         *SHARES,
         Column("factor", "Change", Unit.RATIO),
-        Column("since", "Since", Unit.TIME),
+        Column("since", "Now is from", Unit.TIME),  # which need not be when it moved
     ),
     link=Link("hot", {"layer": "layer"}),
     empty=NO_COMPARISON,

@@ -13,26 +13,27 @@ EXPERT_COLUMNS = (
     Column("times_mean", "x mean", Unit.RATIO),
 )
 
-PANELS = (
-    Panel(
-        title="Load by layer and expert",
-        explanation="Each expert's picks over the mean of its layer. Some hot experts are normal.",
-        query="panels/hot/load",
-        kind=Kind.HEATMAP,
-        unit=Unit.RATIO,
-        axes=("Expert", "Layer"),
-        midpoint=1,
-        columns=(
-            PICKS,
-            SHARE,
-            GATE,
-            Column("time_per_step", "Latency (an estimate, unless timed per expert)", Unit.MICROSECONDS),
-        ),
-        link=Link("hot", {"layer": "y"}),
-        empty=NO_TRAFFIC,
-        width=24,
-        height=12,
+LOAD = Panel(
+    title="Load by layer and expert",
+    explanation="Each expert's picks over the mean of its layer. Some hot experts are normal.",
+    query="panels/hot/load",
+    kind=Kind.HEATMAP,
+    unit=Unit.RATIO,
+    axes=("Expert", "Layer"),
+    midpoint=1,
+    columns=(
+        PICKS,
+        SHARE,
+        GATE,
+        Column("time_per_step", "Latency (an estimate, unless timed per expert)", Unit.MICROSECONDS),
     ),
+    link=Link("hot", {"layer": "y"}),
+    empty=NO_TRAFFIC,
+    width=24,
+    height=12,
+)
+PANELS = (
+    LOAD,
     Panel(
         title="Hottest experts",
         explanation="The most picks for their layer. Latency is known only over all replicas and tenants.",

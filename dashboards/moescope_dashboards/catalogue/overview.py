@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from moescope_dashboards.catalogue import drift, gpus
+from moescope_dashboards.catalogue import drift, gpus, hot
 from moescope_dashboards.catalogue.empty_texts import NO_REPORTS
 from moescope_dashboards.catalogue.types import Column, Dashboard, Kind, Limits, Link, Panel, Unit
 
@@ -29,7 +29,7 @@ TOKENS_NOW = Panel(
     kind=Kind.STAT,
     unit=Unit.PER_SECOND,
     link=Link("hot"),
-    empty="No recent traffic.",
+    empty="No recent whole step with traffic.",
     width=3,
     height=5,
 )
@@ -58,7 +58,7 @@ DRIFT_NOW = Panel(
 )
 TOKENS = Panel(
     title="Tokens per second",
-    explanation="Tokens through the routers, without padding. A step is drawn once it is whole.",
+    explanation="Tokens through the routers, without padding. The mean over each whole step.",
     query="panels/overview/tokens",
     kind=Kind.SERIES,
     unit=Unit.PER_SECOND,
@@ -103,6 +103,7 @@ DASHBOARD = Dashboard(
         replace(drift.MOVED, title="Which experts moved?", width=9, height=6),
         replace(gpus.STRAGGLERS, title="Which GPU is slow?", width=9, height=6),
         replace(drift.TENANTS, title="Who moved them?", width=6, height=6),
+        replace(hot.LOAD, height=9),
         ALERTS,
     ),
 )

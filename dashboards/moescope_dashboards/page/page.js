@@ -13,6 +13,7 @@ import { onThemeChange } from "./theme.js";
 
 const FASTEST_MS = 2000;
 const SLOWEST_MS = 30_000;
+const NEWCOMER_S = 900;
 const LATE_MS = 5000; // a collector that hangs must not pass for live
 
 const catalogue = await loadCatalogue();
@@ -83,6 +84,10 @@ function refreshWithin(scope) {
     // Stay with the first model shown, or the page would flip between models as their windows arrive.
     history.replaceState(null, "", href({ model: scope.model }));
     showLinks();
+    if (isNewcomer(scope)) {
+      history.replaceState(null, "", href({ last_s: NEWCOMER_S }));
+      return navigate();
+    }
   }
   const isPast = scope.until < scope.now - FASTEST_MS / 1000;
   schedule(isPast ? SLOWEST_MS : Math.min(SLOWEST_MS, Math.max(FASTEST_MS, (scope.until - scope.since) / 2)));
@@ -91,6 +96,12 @@ function refreshWithin(scope) {
   showRange(scope);
   const parameters = new URLSearchParams([["since", scope.since], ["until", scope.until], ...filters.chosen()]);
   for (const part of [...panels, annotations, filters]) part.poll(parameters, scope);
+}
+
+/** In the default hour, a first few seconds would be a sliver, and the first step would take a minute. */
+function isNewcomer({ model, stored, now }) {
+  const first = stored.find((each) => each.model === model)?.first;
+  return first > now - NEWCOMER_S && !RANGE.some((name) => chosen().has(name));
 }
 
 function fail(error) {

@@ -96,7 +96,7 @@ export class Panel {
     if (!this.data) return;
     this.isDue = false;
     delete this.element.dataset.level;
-    if (this.data.rows.length) DRAW[this.spec.kind](this);
+    if (this.data.rows.some(({ value }) => value !== null)) DRAW[this.spec.kind](this);
     else this.show(el("p", { className: "empty" }, this.spec.empty));
   }
 

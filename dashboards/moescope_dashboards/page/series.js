@@ -32,7 +32,8 @@ function withGaps(times) {
 
 /** A stack is filled down to zero, each layer over the one above, so that it can break where the data does. */
 function tracesOf(lines, times, isStacked) {
-  const x = withGaps(times);
+  const isKnown = (time) => lines.some(({ rows }) => rows.get(time)?.value != null);
+  const x = withGaps(times).map((time) => (isKnown(time) ? time : null));
   const below = x.map(() => 0);
   const traces = lines.map((line) => {
     const own = isStacked ? x : withGaps([...line.rows.keys()]);

@@ -27,5 +27,6 @@ SELECT
     if(mapContains(rates, at_s) OR arrayExists(s -> s <= at_s AND at_s < s + 120, heard.1), rates[at_s], NULL) AS value
 FROM phases
 ARRAY JOIN range(first_step_s, end_step_s, stride_s) AS at_s
-WHERE is_whole(at_s, heard.2) AND at_s < greatest(until_s, first_step_s + 1)
+-- A short first step is drawn at once: it is partial anyway, and a new engine should not look idle.
+WHERE (is_whole(at_s, heard.2) OR (stride_s <= 60 AND heard.1 = [at_s])) AND at_s < greatest(until_s, first_step_s + 1)
 ORDER BY time, series
