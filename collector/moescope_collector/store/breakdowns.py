@@ -117,7 +117,7 @@ class Breakdowns:
         self._finish_while_quiet()
 
     def _finish_while_quiet(self) -> None:
-        """Resting makes room for writes. Once they stop, as after an import, it would only delay the result."""
+        """Resting makes room for writes. Once they stop, as after an import, it is only a delay."""
         written_at = self._written_at
         if written_at == self._finished_for or time.monotonic() < written_at + QUIET_S:
             return
