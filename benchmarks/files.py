@@ -73,6 +73,13 @@ def write_files(folder):
         trace = rows(windows)
         pyarrow.csv.write_csv(trace, folder / f"rows, {windows} windows.csv")
         pq.write_table(trace, folder / f"rows, {windows} windows.parquet")
+    for times in (5000, 20_000):  # each row is a window, and a span to roll up
+        layer, expert = random.integers(0, [LAYERS, EXPERTS], (times, 2)).T
+        times_s = np.linspace(time.time() - 10 * 86_400, time.time(), times).round()
+        thin = pa.table(
+            {"timestamp": times_s.astype(int), "layer": layer, "expert": expert, "tokens": expert + 1}
+        )
+        pyarrow.csv.write_csv(thin, folder / f"thin, {times} rows over 10 days.csv")
 
 
 def main(folders):

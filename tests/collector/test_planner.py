@@ -350,3 +350,11 @@ def test_two_slots_on_a_gpu_are_as_even_as_the_busiest_copy_beside_the_idlest():
     ranked = np.sort((counts / copies).ravel().repeat(copies.ravel()).reshape(40, -1))
 
     assert score(counts, place(counts, 144, 288), 144) >= balance((ranked + ranked[:, ::-1])[:, :144]) - 1e-6
+
+
+@pytest.mark.parametrize(("gpus", "spread"), [(72, 1.25), (144, 0.7)])
+def test_the_default_layout_under_heavy_skew_gets_most_of_the_gain(gpus, spread):
+    counts = np.random.default_rng(5).lognormal(12, spread, (6, 256)).round()
+    planned = advise(counts, gpus, 288, current=np.tile(np.arange(288) % 256, (6, 1))).report.planned
+
+    assert planned.after - planned.before > 0.93 * (planned.from_scratch - planned.before)

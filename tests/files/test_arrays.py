@@ -123,6 +123,11 @@ def test_counts_with_no_name_need_no_flag(saved, shape, mean):
     assert read_routing(saved(counts)).counts.reshape(shape).tolist() == counts.tolist()
 
 
+def test_counts_with_no_pattern_are_known_by_their_repeats(saved):
+    counts = np.random.default_rng(0).integers(0, 1000, (6, 4, 16))
+    assert read_routing(saved(counts)).counts.tolist() == counts.tolist()
+
+
 def test_counts_of_few_experts_are_known_by_their_equal_sums(saved):
     counts = np.random.default_rng(0).multinomial(4000, np.arange(1, 9) / 36, 32)
     assert read_routing(saved(counts)).counts.tolist() == [counts.tolist()]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from datetime import UTC, datetime
 
 import numpy as np
@@ -83,6 +84,22 @@ def test_every_spelling_reads_the_same(saved, content):
     assert history.gate_sums.sum(axis=0).tolist() == [[308.5, 250, 0], [0, 0, 3.5]]
 
 
+@pytest.mark.parametrize(
+    ("dates", "saved_on", "first", "start"),
+    [
+        (["1/2/2027"], (1, 2), "month", (1, 2)),
+        (["02/01/2027"], (1, 5), "day", (1, 2)),
+        (["1/2/2027", "1/3/2027"], (6, 1), "month", (1, 2)),
+        (["1/2/2027"], (2, 3), "day", (2, 1)),
+    ],
+)
+def test_a_date_that_reads_both_ways_is_taken_the_likelier_way(saved, dates, saved_on, first, start):
+    path = saved("timestamp," + SHORT + "".join(f"{date} 0:00,0,0,1\n" for date in dates))
+    os.utime(path, (0, datetime(2027, *saved_on, tzinfo=UTC).timestamp()))
+    assert read_routing(path).starts_s[0] == datetime(2027, *start, tzinfo=UTC).timestamp()
+    assert f"the {first} first" in read_file(path).notes[0]
+
+
 @pytest.mark.parametrize("time", ["1798898410", "1798898410000", "1798898410,000", "46389.5834491"])
 def test_a_time_may_be_a_number(saved, time):
     path = saved(f"timestamp;layer;expert;tokens\n{time};0;0;1")
@@ -104,7 +121,7 @@ def test_a_count_is_read_the_only_way_that_fits(saved, counts, expected):
         ("layer;expert;tokens\n0;0;1.000", "token_count in line 2 is '1.000', which could be 1 or 1000"),
         ("layer;expert;tokens;latency_us\n0;0;1;1,234", "could be 1.234 or 1234"),
         ("layer;expert;tokens;gate_score\n0;0;1.234;0.5", "is not a whole number: 1.234"),
-        ("timestamp," + SHORT + "01/02/2027 10:00,0,0,1", "whether the day or the month comes first"),
+        ("timestamp," + SHORT + "13/02/2027,0,0,1\n02/13/2027,0,0,1", "differ in whether the day"),
         ("timestamp," + SHORT + "21:59.0,0,0,1", "line 2 is '21:59.0', which is not a whole date"),
         ("timestamp," + SHORT + "2027-01-02 10:00 CST,0,0,1", "in UTC or with an offset"),
         ("timestamp," + SHORT + "1.8E+12,0,0,1", "has been rounded"),

@@ -17,13 +17,15 @@ YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(?:\d{4}|\d
 NO_DATE = datetime(4, 1, 1)  # what dateutil fills gaps from
 SPREADSHEET_DAYS = (36_526, 73_050)  # the years 2000 to 2099, as days since 1899-12-30
 SPREADSHEET_1970 = 25_569
+DAY_S = 86_400
 EXAMPLE = "2027-01-31 14:00:00"
 
 
-def read_times(column: pa.Array, place: Place) -> Numbers:
-    """Unix seconds."""
+def read_times(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers, tuple[str, ...]]:
+    """Unix seconds, and notes. `saved_s` is when the file was written."""
+    notes: tuple[str, ...] = ()
     if is_text(column):
-        seconds = _from_text(column, place)
+        seconds, notes = _from_text(column, place, saved_s)
     elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         seconds = _from_dates(column)
     elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -31,7 +33,7 @@ def read_times(column: pa.Array, place: Place) -> Numbers:
     else:
         raise UserError(f"timestamp must hold dates or Unix times, not {quoted(column.type)}.")
     check_numbers(seconds, lambda row: f"{place(row)}, in Unix seconds,", high=LAST_SECOND)
-    return seconds
+    return seconds, notes
 
 
 def _from_dates(column: pa.Array) -> Numbers:
@@ -39,13 +41,13 @@ def _from_dates(column: pa.Array) -> Numbers:
     return np.asarray(milliseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1000)
 
 
-def _from_text(column: pa.Array, place: Place) -> Numbers:
+def _from_text(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers, tuple[str, ...]]:
     text, codes = distinct_text("timestamp", column)
     if codes.max() < len(text) - 1:
         text = text[:-1]  # it stands for nulls
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            return _from_dates(text.cast(pa.timestamp("ns", zone)))[codes]
+            return _from_dates(text.cast(pa.timestamp("ns", zone)))[codes], ()
     values: list[str] = text.to_pylist()
 
     def refusal(index: int, cause: str) -> UserError:
@@ -58,18 +60,30 @@ def _from_text(column: pa.Array, place: Place) -> Numbers:
                 raise refusal(index, "which has been rounded")
         numbers = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()[codes]
         if SPREADSHEET_DAYS[0] <= numbers.min() <= numbers.max() < SPREADSHEET_DAYS[1]:
-            return np.asarray((numbers - SPREADSHEET_1970) * 86_400)
-        return unix_seconds(numbers, place)
+            return np.asarray((numbers - SPREADSHEET_1970) * DAY_S), ()
+        return unix_seconds(numbers, place), ()
     dates = {index: match for index, value in enumerate(values) if (match := YEAR_LAST.search(value))}
     is_day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates.values())
     is_month_first = any(int(date[3]) > 12 for date in dates.values())
-    for index, date in dates.items():
-        if is_day_first == is_month_first and int(date[1]) != int(date[3]):
-            raise refusal(index, "and the file does not show whether the day or the month comes first")
+    notes: tuple[str, ...] = ()
+    doubts = [index for index, date in dates.items() if int(date[1]) != int(date[3])]
+    if doubts and is_day_first and is_month_first:
+        raise refusal(doubts[0], "and the file's dates differ in whether the day or the month comes first")
+    if doubts and not (is_day_first or is_month_first):
+        days = {date[0] for date in dates.values()}
+        is_day_first = _unlikeliness(days, True, saved_s) < _unlikeliness(days, False, saved_s)
+        first = "day" if is_day_first else "month"
+        notes = (f"Dates such as {dates[doubts[0]][0]} are taken to have the {first} first.",)
     seconds = [_parsed(value, is_day_first and index in dates) for index, value in enumerate(values)]
     if None in seconds:
         raise refusal(seconds.index(None), "which is not a whole date, in UTC or with an offset")
-    return np.array(seconds, np.float64)[codes]
+    return np.array(seconds, np.float64)[codes], notes
+
+
+def _unlikeliness(days: set[str], is_day_first: bool, saved_s: float) -> tuple[bool, float, float]:
+    """A recording was made before it was saved, on days that lie close together, and lately."""
+    seconds = [_parsed(day, is_day_first) or 0 for day in days]
+    return max(seconds) > saved_s + DAY_S, max(seconds) - min(seconds), -max(seconds)
 
 
 def _parsed(text: str, is_day_first: bool) -> float | None:

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -116,9 +117,8 @@ def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
     from moescope_collector.files.csv_file import csv_columns
     from moescope_collector.files.parquet_file import parquet_columns
 
-    return from_columns(
-        parquet_columns(file, size) if head.startswith(b"PAR1") else csv_columns(file), experts
-    )
+    table = parquet_columns(file, size) if head.startswith(b"PAR1") else csv_columns(file)
+    return from_columns(table, experts, os.fstat(file.fileno()).st_mtime)
 
 
 def _archive(file: IO[bytes], size: int) -> ZipFile:

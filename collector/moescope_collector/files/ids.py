@@ -18,7 +18,7 @@ SPANS, LEAST_SPAN_TOKENS = 16, 16  # how tokens are cut up when the file does no
 MAX_REQUEST_SPANS = 256
 BLOCK_PICKS = 2**18  # counted at once, so that the working arrays stay in the cache
 BROKEN_SHARE = 0.95
-SAMPLE_ROWS = 4096
+SAMPLE_ROWS, LEAST_SAMPLE = 4096, 64  # rows, and values
 USUAL_LAYERS, USUAL_EXPERTS = 128, 1024  # no model has more
 SURE_REPEATS = 12  # where chance would give this many, it gives none once in 160,000 times
 
@@ -34,15 +34,16 @@ def holds_ids(array: Array) -> bool | None:
     is_routed = (sample > 0).any(axis=2)
     if not (sample := sample[is_routed.any(axis=1)][:, is_routed.any(axis=0)]).size:
         return None
+    width = sample.shape[2]
+    if sample.size >= LEAST_SAMPLE and sample.min() > sample.max() / 4:  # ids start near 0
+        return False
     # A token never picks an expert twice. Counts are as often equal within a window as between windows.
-    if not _has_repeats(sample.reshape(-1, sample.shape[2])).any():
-        mixed = np.stack([np.roll(sample[..., pick], pick, axis=0) for pick in range(sample.shape[2])], 2)
-        if _has_repeats(mixed.reshape(-1, sample.shape[2])).sum() >= SURE_REPEATS:
-            return True
-    # Ids start near 0, and change from token to token. An expert's counts stay near its own mean.
-    is_steady = len(sample) > 3 and sample.var(axis=0).mean() < sample.var() / 4
-    is_far_from_zero = sample.size >= 64 and sample.min() > sample.max() / 4
-    return False if (is_steady or is_far_from_zero) and np.ptp(sample, axis=0).any() else None
+    if not _has_repeats(sample.reshape(-1, width)).any():
+        mixed = np.stack([np.roll(sample[..., pick], pick, axis=0) for pick in range(width)], axis=2)
+        return True if _has_repeats(mixed.reshape(-1, width)).sum() >= SURE_REPEATS else None
+    # So these are counts, or a broken capture. An expert's counts stay near its own mean.
+    is_steady = len(sample) > 3 and 0 < sample.var(axis=0).mean() < sample.var() / 4
+    return False if is_steady or width > USUAL_TOP_K else None
 
 
 def _could_be_ids(array: Array) -> bool:

@@ -13,6 +13,9 @@ MAX_STEPS = 400
 MAX_OFFERS = 12  # of the busiest GPU's slots, in one step
 EFFORT = 0.5  # what any change costs, beside 1 for each slot that it is the first to move
 TOLERANCE = 2e-6  # of the strain: less is rounding
+# Of the aim. A very uneven start makes it pay to take a copy from a hot expert, but then the copies that are
+# left fill their GPUs, and no single change undoes that.
+THICKEST = 0.85
 SWAP, COPY_OUT, COPY_IN = range(3)  # a copy takes the place of another expert's spare one
 
 
@@ -50,7 +53,7 @@ def search(
     stride = -(-geometry.per_gpu // MAX_OFFERS)
     while len(rows):
         is_moved = np.zeros(held.shape, bool) if in_force is None else held != in_force
-        step = _Step(loads[rows], held[rows], geometry, aims[rows])
+        step = _Step(loads[rows], held[rows], geometry, aims[rows], np.inf if in_force is None else THICKEST)
         peaks[rows] = step.slot_gpu_loads.max(axis=1)
         balances.append(mean / peaks)
         moves.append(is_moved.sum(axis=1))
@@ -72,7 +75,7 @@ class _Step:
     change helps or hurts the other busy GPUs.
     """
 
-    def __init__(self, loads: Grid, held: Ids, geometry: Geometry, aims: Grid) -> None:
+    def __init__(self, loads: Grid, held: Ids, geometry: Geometry, aims: Grid, thickest: float) -> None:
         self.held, self.geometry, self.experts = held, geometry, loads.shape[1]
         self.row = np.arange(len(held))[:, None]
         self.copies = copies_of(held, self.experts)[self.row, held]
@@ -81,6 +84,7 @@ class _Step:
         by_gpu = self.share.reshape(len(held), geometry.gpus, -1).sum(axis=2)
         self.slot_gpu_loads = by_gpu.repeat(geometry.per_gpu, axis=1)
         self.over = self.slot_gpu_loads - aims[:, None]
+        self.thickest = thickest * aims[:, None]
         self.busiest = by_gpu.argmax(axis=1)[:, None] * geometry.per_gpu + np.arange(geometry.per_gpu)
 
     def best_change(self, offers: Ids, costs: NDArray[np.float32]) -> tuple[NDArray[np.bool_], Ids, Ids]:
@@ -104,7 +108,8 @@ class _Step:
         # What one copy more, or one fewer, does to the other GPUs that hold the slot's expert
         relief = self._over_copies(_strain(self.over - self.share + thinner) - strain)
         burdens = _strain(self.over - self.share + thicker) - strain
-        burden = np.where(self.copies > 1, self._over_copies(burdens) - burdens, np.inf)
+        is_spare = (self.copies > 1) & (thicker <= self.thickest)
+        burden = np.where(is_spare, self._over_copies(burdens) - burdens, np.inf)
 
         values = (self.over - self.share, self.share, thinner, strain, relief, burden, costs)
         floats: list[NDArray[Any]] = [each.astype(np.float32) for each in values]
