@@ -110,10 +110,10 @@ class Pool:
 
     @contextmanager
     def client(self) -> Iterator[Client]:
-        try:
-            client = self._idle.pop()
-        except IndexError:
-            client = self._connect()
+        idle = None
+        with suppress(IndexError):  # connecting in its handler would make it the cause of a failure
+            idle = self._idle.pop()
+        client = idle or self._connect()
         try:
             yield client
         except BaseException:
