@@ -59,12 +59,13 @@ class Traffic:
             for rank in range(RANKS)
         ]
 
-    def fill(self, collector):
-        """Sends it all to a `support.Collector`, and waits for every rollup."""
+    def fill(self, collector, windows=None):
+        """Sends it all, or these in its place, to a `support.Collector`, and waits for every rollup."""
+        windows = windows or self.windows
         batch = max(1, 100_000 // (self.layers * self.experts * 8))
-        for first in range(0, len(self.windows), batch):
-            collector.send(*self.windows[first : first + batch])
-        picks = sum(int(window.counts.sum()) for window in self.windows)
+        for first in range(0, len(windows), batch):
+            collector.send(*windows[first : first + batch])
+        picks = sum(int(window.counts.sum()) for window in windows)
         ours = f"span_s = 3600 AND model = unhex('{self.model.encode().hex()}')"
         for table in ("expert_rollups FINAL WHERE", "expert_breakdowns FINAL WHERE split = 'replica' AND"):
             total = f"SELECT sum(arraySum(token_counts)) AS picks FROM {table} {ours}"

@@ -133,7 +133,7 @@ def test_every_view_draws_and_fits_a_phone(page, show, view):
 def test_the_page_fills_live_and_says_when_it_cannot(page, tmp_path):
     port = free_port()
     with Collector(tmp_path, port) as collector:
-        page.goto(f"{collector.url}/?view=hot&last_s=300")
+        page.goto(f"{collector.url}/?view=hot&panel=load&last_s=300")
         expect(page.locator("#welcome")).to_contain_text(f"MOESCOPE_URL={collector.url}")
 
         collector.send(make_window("m", [[2, 2, 2, 2], [1, 0, 6, 1]], layer_ids=np.array([3, 4], np.uint16)))
@@ -164,7 +164,7 @@ def test_a_first_recording_is_on_the_first_screen(page, tmp_path):
 
 
 def test_choices_go_to_the_url_and_to_the_queries_and_back_undoes_them(page, show, fleet):
-    show(view="hot")
+    show(view="hot", panel="coldest")
     page.locator("#layer summary").click()
     with page.expect_request(re.compile(r"api/panels/hot/.*layer=2&layer=4")):
         for layer in "24":
@@ -174,7 +174,8 @@ def test_choices_go_to_the_url_and_to_the_queries_and_back_undoes_them(page, sho
 
     page.locator("#range summary").click()
     page.get_by_role("link", name="Last 5 minutes").click()
-    assert chosen(page) == {"model": [fleet.model], "view": ["hot"], "layer": ["2", "4"], "last_s": ["300"]}
+    kept = {"model": [fleet.model], "view": ["hot"], "panel": ["coldest"]}
+    assert chosen(page) == kept | {"layer": ["2", "4"], "last_s": ["300"]}
     page.locator("#range summary").click()
     page.get_by_label("From (UTC)").fill("2026-01-01T00:00")
     page.get_by_label("To (UTC)").fill("2026-01-01T01:00")
@@ -189,20 +190,20 @@ def test_choices_go_to_the_url_and_to_the_queries_and_back_undoes_them(page, sho
 
 
 def test_a_wrong_link_says_what_is_wrong_and_offers_a_way_on(page, collector, show, fleet):
-    page.goto(f"{collector.url}/?since=20&until=10")
+    page.goto(f"{collector.url}/?since=20&until=10&panel=alerts")
     expect(page.locator("#notice")).to_contain_text("must start before it ends")
     page.get_by_role("link", name="Show the last hour").click()
     expect(page.locator("#live")).to_have_text("Live")
-    show(view="nonesuch")
+    show(view="nonesuch", panel="alerts")
     expect(page.locator("#notice")).to_contain_text("There is no view named")
-    show(model="nonesuch")
+    show(model="nonesuch", panel="alerts")
     expect(page.locator("#notice")).to_contain_text("nonesuch has sent no routing")
 
 
 def test_old_data_can_be_found(page, collector, show, name):
     collector.send(make_window(name, [[1, 3]], ago_s=5 * 86_400))
     wait_until(lambda: name in collector.http.get("/api/scope").text)
-    show(model=name, view="hot", since=None, until=None)
+    show(model=name, view="hot", panel="load", since=None, until=None)
     expect(page.locator("#notice")).to_contain_text("ends 5 d ago")
     page.get_by_role("link", name="Show it").click()
     expect(page.locator("#notice")).to_be_hidden()
@@ -294,14 +295,15 @@ def test_stored_names_stay_text(page, collector, show):
         )
         for window in marked.windows
     ]
-    collector.send(*windows)
-    wait_until(lambda: "onerror" in str(collector.http.get("/api/scope").json()["stored"]))
-    show(since=marked.since - 60, until=marked.until)
+    marked.fill(collector, windows)
+    show(since=marked.since - 60, until=marked.until, panel="alerts")
     page.locator("#model").select_option(label=MARKUP)
     for number in range(1, len(dashboards()) + 1):
         page.locator("nav a").nth(number - 1).click()
         settle(page)
         expect(page.locator(f"{INJECTED}, .problem:visible")).to_have_count(0)
+        if chosen(page)["view"] in (["overview"], ["drift"], ["gpus"], ["health"]):
+            expect(page.locator("#panels")).to_contain_text(MARKUP)
     assert chosen(page)["model"] == [MARKUP]
 
 
