@@ -31,7 +31,7 @@ def holds_ids(array: Array) -> bool | None:
         return False
     sample = array.reshape(len(array), -1, array.shape[-1])
     sample = sample[:: 1 + sample[..., 0].size // SAMPLE_ROWS].astype(np.float64)
-    is_routed = (sample > 0).any(axis=2)
+    is_routed: Array = np.asarray((sample > 0).any(axis=2))
     if not (sample := sample[is_routed.any(axis=1)][:, is_routed.any(axis=0)]).size:
         return None
     width = sample.shape[2]

@@ -19,7 +19,8 @@ SMALL_PLAN = 2**13  # slots in all rows and starts; up to here, more searching c
 MAX_STARTS = 8
 LEAST_GAIN = 1e-7
 LEAST_GAIN_IN_PAIRS = 0.02  # with two slots on a GPU, a smaller gain cost more than that on later traffic
-FLAT_DISCOUNT, NODE_DISCOUNT = 0.2, 0.5  # as `pack` takes them. Each did best on DeepSeek-V3's later traffic
+# For `pack`. The second is for nodes of several groups. Each did best on DeepSeek-V3's later traffic.
+COPY_DISCOUNT, NODE_DISCOUNT = 0.2, 0.5
 
 
 def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
@@ -30,7 +31,7 @@ def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
     loads, nodes = relative(counts[is_routed]), geometry.nodes
     group_size = -(-experts // (geometry.groups if geometry.groups > 1 else USUAL_GROUPS))
     if nodes == 1:
-        plan[is_routed] = _even(loads, geometry, group_size, FLAT_DISCOUNT)
+        plan[is_routed] = _even(loads, geometry, group_size, COPY_DISCOUNT)
         return plan
 
     by_group = relative(loads.reshape(len(loads), geometry.groups, -1).sum(axis=2))
