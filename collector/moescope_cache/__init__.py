@@ -2,9 +2,10 @@
 
 from importlib.util import find_spec
 
-if find_spec("redis") is None:
+if not (find_spec("redis") and find_spec("hiredis")):
     raise ModuleNotFoundError(
-        "The routing cache needs redis. Install it with: pip install 'moescope[cache]'", name="redis"
+        "The routing cache needs redis and hiredis. Install them with: pip install 'moescope[cache]'",
+        name="redis",
     )
 
 from moescope_cache.client import AsyncRoutingCache, RoutingCache

@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
-from moescope_cache import operations
+from moescope_cache import operations, removing
 from moescope_cache.address import default_url
-from moescope_cache.journal import Journal
+from moescope_cache.journal import Journal, reporting
 from moescope_cache.link import AsyncLink, Link
 from moescope_cache.operations import Operations
 from moescope_cache.query import (
@@ -20,7 +20,7 @@ from moescope_cache.query import (
     checked_query,
 )
 from moescope_cache.results import Invalidation, Lookup, Write
-from moescope_cache.scripts import Steps, script
+from moescope_cache.steps import Steps
 
 Decision = tuple[str, float]  # a model, and the confidence in it
 
@@ -63,7 +63,7 @@ class _Client:
 
     def _report_through_redis(self, batches: list[bytes]) -> None:
         while batches:
-            self._patient.run(script("report", batches[0]))
+            self._patient.run(reporting(batches[0]))
             del batches[0]
 
     def _remember(self, query: Query, decision: object, ttl_s: float) -> Steps[Lookup]:
@@ -130,7 +130,7 @@ class RoutingCache(_Client):
 
     def invalidate(self, *, model: str | None = None, scope: Scope | None = None) -> Invalidation:
         """Removes the decisions for a model, those of a scope, or those for a model in a scope."""
-        return self._patient.run(operations.invalidate(model, scope))
+        return self._patient.run(removing.invalidate(model, scope))
 
     def state(self, model: str) -> dict[str, Any] | None:
         """A model's live routing, as the collector last wrote it. None if it is not known."""
@@ -199,7 +199,7 @@ class AsyncRoutingCache(_Client):
         return computed
 
     async def invalidate(self, *, model: str | None = None, scope: Scope | None = None) -> Invalidation:
-        return await asyncio.to_thread(self._patient.run, operations.invalidate(model, scope))
+        return await asyncio.to_thread(self._patient.run, removing.invalidate(model, scope))
 
     async def state(self, model: str) -> dict[str, Any] | None:
         return await self._link.run(operations.state(model))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from moescope_cache.link import UnavailableError
+from moescope_cache.steps import Steps, UnavailableError
 
 logger = logging.getLogger("moescope")
 
@@ -22,6 +22,16 @@ INTERVAL_S = 1
 BATCH_EVENTS = 500  # encoding them holds the GIL for about a millisecond
 MAX_WAITING_EVENTS = 200_000
 MAX_UNSENT_BATCHES = 2000
+MAX_STREAM_BATCHES = 20_000
+STREAM_TTL_S = 86_400
+
+
+def reporting(batch: bytes) -> Steps[None]:
+    """Hands a batch to the collector. With none to take them, the stream stays bounded, and expires."""
+    yield [
+        ("XADD", EVENTS_KEY, "MAXLEN", "~", MAX_STREAM_BATCHES, "*", "batch", batch),
+        ("EXPIRE", EVENTS_KEY, STREAM_TTL_S),
+    ]
 
 
 class Journal:

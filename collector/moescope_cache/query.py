@@ -35,6 +35,7 @@ class Query(NamedTuple):
     scope: str  # as `scope_name` writes it
     digest: str
     vector: NDArray[np.float32] | None  # [length]; None for text
+    length: int  # 0 for text
 
 
 def checked_query(text: str | None, embedding: Embedding | None, scope: Scope) -> Query:
@@ -46,7 +47,8 @@ def checked_query(text: str | None, embedding: Embedding | None, scope: Scope) -
     else:
         vector = _vector(embedding)
         content = b"\nembedding\n" + vector.tobytes()
-    return Query(name, hashlib.sha256(name.encode() + content).hexdigest(), vector)
+    digest = hashlib.sha256(name.encode() + content).hexdigest()
+    return Query(name, digest, vector, 0 if vector is None else len(vector))
 
 
 def scope_name(scope: Scope) -> str:

@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import itertools
 import math
 import os
 import struct
@@ -13,10 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moescope_cache import AsyncRoutingCache, BadInputError, Lookup, RoutingCache
-from moescope_cache.link import Link
+from moescope_cache import AsyncRoutingCache, BadInputError, Lookup, RoutingCache, storing
+from moescope_cache.link import MAX_ASYNC_CONNECTIONS, Link
 from moescope_cache.query import MAX_EMBEDDING_LENGTH, checked_query, scope_name
-from moescope_cache.scripts import script
+from moescope_cache.removing import sweep
 from redis_servers import redis_server
 from support import wait_until
 
@@ -97,7 +98,7 @@ def test_a_new_decision_replaces_the_old_one_and_its_expiry(cache, redis):
     assert redis.cli.execute_command("VCARD", "routing_vectors:") == 1
 
 
-@pytest.mark.parametrize("death", ["expiry", "invalidation", "DEL"])
+@pytest.mark.parametrize("death", ["expiry", "invalidation"])
 def test_dead_decisions_neither_match_nor_hide_a_live_one(redis, death):
     crowd = np.eye(16)[0] + np.random.default_rng(0).normal(0, 0.01, (300, 16))
     with RoutingCache(redis.url, timeout_s=10) as cache:
@@ -106,15 +107,90 @@ def test_dead_decisions_neither_match_nor_hide_a_live_one(redis, death):
         keys = [f"routing:{cache.put(embedding=each, ttl_s=ttl_s, **CODER).digest}" for each in crowd]
         if death == "invalidation":
             assert cache.invalidate(model="coder").removed == 300
-        if death == "DEL":
-            redis.cli.delete(*keys)
         wait_until(lambda: not redis.cli.exists(*keys))
         assert not cache.lookup(embedding=crowd[0])
         assert cache.lookup(embedding=crowd[0], min_similarity=0.9).model == "live"
         assert not cache.lookup(embedding=crowd[0], min_similarity=0.99)
 
 
-def test_writes_and_sweeps_clear_what_has_expired(cache, redis):
+@pytest.mark.parametrize("prefix", ["routing:", "routing_meta:"])
+def test_a_query_whose_key_was_deleted_misses_and_its_vector_can_still_be_invalidated(cache, redis, prefix):
+    redis.cli.delete(prefix + cache.put(embedding=at(0), **CODER).digest)
+    cache.put(embedding=at(20), model="live", confidence=1)
+    assert not cache.lookup(embedding=at(0))
+    assert cache.lookup(embedding=at(0), min_similarity=0.9).model == "live"
+    cache.invalidate(model="coder")
+    assert cache.lookup(embedding=at(1), min_similarity=0.9).model == "live"
+
+
+def test_decisions_whose_index_was_evicted_never_match_again(cache, redis):
+    cache.put(embedding=at(0), **CODER)
+    redis.cli.delete("routing_index:")
+    for _ in range(2):
+        assert not cache.lookup(embedding=at(0))
+        assert not cache.lookup(embedding=at(1), min_similarity=0.9)
+        assert cache.put(text="a", **CODER)
+
+
+@pytest.mark.parametrize("wrong_s", [-86_400, 86_400])
+def test_expiry_is_by_the_clock_of_redis(cache, redis, monkeypatch, wrong_s):
+    monkeypatch.setattr(time, "time", lambda true=time.time: true() + wrong_s)
+    live = cache.put(embedding=at(20), model="live", confidence=1).digest
+    brief = cache.put(embedding=at(0), ttl_s=0.05, **CODER).digest
+    wait_until(lambda: not redis.cli.exists(f"routing:{brief}"))
+    assert 3500 < redis.cli.ttl(f"routing:{live}") <= 3600
+    assert cache.lookup(embedding=at(1), min_similarity=0.9).model == "live"
+
+
+def interrupted(steps, trip, intruder):
+    """Calls `intruder` just before this round trip of the steps, or else after the last."""
+    replies = None
+    try:
+        for number in itertools.count():
+            commands = steps.send(replies)
+            if number == trip:
+                intruder()
+            replies = yield commands
+    except StopIteration:
+        if number <= trip:
+            intruder()
+
+
+@pytest.mark.parametrize("trip", range(7))
+@pytest.mark.parametrize("is_interrupted", ["sweep", "write"])
+def test_a_sweep_never_takes_a_decision_that_was_just_made_again(redis, is_interrupted, trip):
+    link, query = Link(redis.url, 10), checked_query(None, at(0), "")
+    with RoutingCache(redis.url, timeout_s=10) as cache:
+        cache.put(embedding=at(90), **CODER)
+        cache.put(embedding=at(0), ttl_s=0.02, **CODER)
+        wait_until(lambda: not redis.cli.exists(f"routing:{query.digest}"))
+        write = storing.store(query, storing.Choice("new", 1, 600_000), 10)
+        first, second = (sweep(), write) if is_interrupted == "sweep" else (write, sweep())
+        link.run(interrupted(first, trip, lambda: link.run(second)))
+        assert cache.lookup(embedding=at(0)).model == "new"
+        assert cache.lookup(embedding=at(1), min_similarity=0.9).model == "new"
+
+
+def test_of_two_first_writes_with_different_lengths_the_later_is_refused(cache, redis):
+    write = storing.store(checked_query(None, [1, 2], ""), storing.Choice("late", 1, 600_000), 10)
+    with pytest.raises(BadInputError, match="length 2"):
+        Link(redis.url, 10).run(interrupted(write, 1, lambda: cache.put(embedding=at(0), **CODER)))
+    assert cache.lookup(embedding=at(1), min_similarity=0.9).model == "coder"
+
+
+def test_writers_at_the_same_moment_keep_a_scope_bounded(redis):
+    async def burst():
+        async with AsyncRoutingCache(redis.url, timeout_s=10, max_decisions=20) as cache:
+            return await asyncio.gather(*(cache.put(embedding=at(n / 2), **CODER) for n in range(600)))
+
+    assert all(asyncio.run(burst()))
+    size = redis.cli.zcard("routing_index:")
+    assert redis.cli.execute_command("VCARD", "routing_vectors:") == len(redis.cli.keys("routing:*")) == size
+    assert size <= 20 + 3 * MAX_ASYNC_CONNECTIONS
+
+
+def test_writes_and_sweeps_clear_what_has_expired(cache, redis, monkeypatch):
+    monkeypatch.setattr(storing, "OVERDUE_MS", 0)
     cache.put(embedding=at(0), **CODER)
     for degrees in range(1, 41):
         last = cache.put(embedding=at(degrees), scope=f"{degrees % 2 or ''}", ttl_s=0.5, **CODER)
@@ -124,7 +200,7 @@ def test_writes_and_sweeps_clear_what_has_expired(cache, redis):
         cache.put(text="elsewhere", scope="other", **CODER)
     assert redis.cli.zcard("routing_index:") < max(before, 2)
     link = Link(redis.url, 10)
-    wait_until(lambda: not link.run(script("sweep")))
+    wait_until(lambda: not link.run(sweep()))
     assert redis.cli.execute_command("VCARD", "routing_vectors:") == redis.cli.zcard("routing_index:") == 1
     assert sorted(redis.cli.zrange("routing_scopes", 0, -1)) == ["", "other"]
 
@@ -234,7 +310,7 @@ def test_a_lookup_is_one_round_trip(connect, redis):
     lookups = [
         {"embedding": at(degrees), "min_similarity": least} for degrees in (0, 1, 90) for least in (None, 0.9)
     ]
-    for _ in range(2):  # the first round loads the scripts
+    for _ in range(2):  # the first round connects
         before = redis.cli.info("stats")["total_writes_processed"]
         for options in lookups:
             cache.lookup(**options)

@@ -7,9 +7,9 @@ import zlib
 
 import pytest
 
-from moescope_cache import AsyncRoutingCache, BadInputError, Lookup, RoutingCache, link
+from moescope_cache import AsyncRoutingCache, BadInputError, Invalidation, Lookup, RoutingCache, link
 from moescope_cache.journal import Journal
-from moescope_cache.link import UnavailableError
+from moescope_cache.steps import UnavailableError
 from support import wait_until
 
 DECISION = {"text": "a", "model": "coder", "confidence": 0.9}
@@ -64,12 +64,18 @@ def test_a_blocked_event_loop_is_not_taken_for_a_slow_redis(redis):
 
 def test_a_full_redis_refuses_a_write_whole_and_still_answers(cache, redis):
     cache.put(**DECISION)
+    cache.put(embedding=[1, 3], model="coder", confidence=1)
+    cache.put(embedding=[1, 4], model="other", confidence=1)
     redis.cli.config_set("maxmemory-policy", "noeviction", "maxmemory", 1)
     written = cache.put(embedding=[1, 2], model="poet", confidence=1)
     assert "maxmemory" in written.problem
     assert not redis.cli.keys(f"*{written.digest}")
     assert cache.lookup(text="a")
-    assert cache.invalidate(model="coder").removed == 1
+    assert cache.lookup(embedding=[1, 3.1], min_similarity=0.9).model == "coder"
+    assert cache.invalidate(model="coder").removed == 2
+    assert cache.lookup(embedding=[1, 3.1], min_similarity=0.9).model == "other"
+    assert cache.invalidate(scope="") == Invalidation(1)
+    assert redis.cli.keys("routing_[ilmv]*") == []
 
 
 def test_a_password_works_and_is_never_shown(connect, redis, messages):

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 from moescope_cache.journal import EVENTS_KEY
-from moescope_cache.link import Link, UnavailableError
+from moescope_cache.link import Link
+from moescope_cache.steps import UnavailableError
 from moescope_collector.analysis.rules.routing import Thresholds, judge
 from moescope_collector.cache import gateway as gateways
 from moescope_collector.cache import live_state

@@ -9,7 +9,8 @@ import pyarrow as pa
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_cache.journal import EVENT_FIELDS, EVENTS_KEY
-from moescope_cache.link import Link, UnavailableError
+from moescope_cache.link import Link
+from moescope_cache.steps import UnavailableError
 from moescope_collector.cache.gateway import SPAN_S, is_gateway, store_spans
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain

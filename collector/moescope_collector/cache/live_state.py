@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from moescope_cache.keys import STATE
 from moescope_cache.link import Link
-from moescope_cache.operations import STATE_PREFIX
 from moescope_collector.analysis.variants import Variant, choose_variant
 from moescope_collector.cache.gateway import expert_names
 from moescope_collector.store.clickhouse import Store
@@ -42,7 +42,7 @@ def publish(redis: Link, store: Store) -> None:
         variant = choose_variant(active, model, None)
         state = {"model": model, "updated_at": round(now_s, 3), "window_s": WINDOW_S, "alerts": alerts[model]}
         state |= NO_TRAFFIC | (_routing(store, variant, since, until) if variant else {})
-        redis.call("SET", STATE_PREFIX + model, json.dumps(state, separators=(",", ":")), "EX", TTL_S)
+        redis.call("SET", STATE + model, json.dumps(state, separators=(",", ":")), "EX", TTL_S)
     if models:
         redis.call("SET", MODELS_KEY, json.dumps(models), "EX", TTL_S)
 

@@ -9,8 +9,9 @@ from functools import partial
 from moescope_cache import AsyncRoutingCache, BadInputError
 from moescope_cache.address import private_socket, socket_url
 from moescope_cache.client import PATIENT_TIMEOUT_S
-from moescope_cache.link import Link, UnavailableError
-from moescope_cache.scripts import script
+from moescope_cache.link import Link
+from moescope_cache.removing import sweep
+from moescope_cache.steps import UnavailableError
 from moescope_collector import monitoring
 from moescope_collector.cache import events, live_state
 from moescope_collector.cache.private_redis import find_program, private_redis
@@ -42,7 +43,7 @@ def running_cache(store: Store, settings: Settings) -> Iterator[AsyncRoutingCach
             stack.callback(_finish, drain)
         for name, every_s, work in (
             ("gateway_events", EVENTS_EVERY_S, drain),
-            ("cache_sweep", SWEEP_EVERY_S, lambda: redis.run(script("sweep"))),
+            ("cache_sweep", SWEEP_EVERY_S, lambda: redis.run(sweep())),
             ("live_state", STATE_EVERY_S, partial(live_state.publish, redis, store)),
         ):
             stack.enter_context(_repeating(name, every_s, work))

@@ -1,1 +1,0 @@
-return sweep(8)
