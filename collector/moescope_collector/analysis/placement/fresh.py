@@ -40,9 +40,8 @@ def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
     )  # [layers, groups], by node
     members = (groups[..., None] * group_size + np.arange(group_size)).reshape(len(loads), experts)
     by_node = relative(np.take_along_axis(loads, members, axis=1).reshape(-1, experts // nodes))
-    held = _even(
-        by_node, Geometry(geometry.gpus // nodes, geometry.slots // nodes), group_size, NODE_DISCOUNT
-    )
+    discount = NODE_DISCOUNT if geometry.groups > nodes else COPY_DISCOUNT
+    held = _even(by_node, Geometry(geometry.gpus // nodes, geometry.slots // nodes), group_size, discount)
     plan[is_routed] = np.take_along_axis(members.reshape(by_node.shape), held, axis=1).reshape(len(loads), -1)
     return plan
 
