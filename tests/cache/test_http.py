@@ -102,6 +102,18 @@ def test_bad_input_gets_400_with_its_cause_and_no_echo(collector, path, fields, 
     assert "secret" not in response.text
 
 
+@pytest.mark.parametrize(
+    ("embedding", "least", "similarity"),
+    [([0, 1], 0, 0), ([-0.001, 1], 0, None), ([-1, 0], -1, -1), ([-1, 0], -0.5, None), ([1, 0.01], 1, None)],
+)
+def test_min_similarity_at_its_edges(collector, name, embedding, least, similarity):
+    put(collector, embedding=[1, 0], scope=name)
+    found = look_up(collector, embedding=embedding, scope=name, min_similarity=least)
+    assert found == (
+        {"hit": False} if similarity is None else {"hit": True, "similarity": similarity} | CODER
+    )
+
+
 def test_other_refusals(collector):
     def refusal(path, body, **options):
         response = collector.http.post(f"/api/routes/{path}", json=body, **options)
@@ -155,6 +167,9 @@ def test_the_private_redis_is_private_comes_back_and_dies_with_the_collector(tmp
         processes = psutil.Process(collector.process.pid).children(recursive=True)
         collector.process.kill()
         wait_until(lambda: all(map(is_gone, processes)))
+    left = path.resolve().parent
+    with private_redis(find_program(), path):
+        assert not left.exists()
 
 
 def test_a_collector_that_stops_first_stores_what_gateways_reported(tmp_path):

@@ -1,5 +1,6 @@
 """A Redis of the collector's own: only its user can reach it, and it cannot outlive the collector."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PROGRAMS = ("redis-server", "valkey-server")
@@ -77,7 +78,7 @@ def private_redis(program: str, path: Path) -> Iterator[PrivateRedis]:
     with ExitStack() as stack:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.parent.chmod(0o700)
-        path.unlink(missing_ok=True)
+        _remove_leftovers(path)
         real_path = path
         if len(bytes(path)) > MAX_SOCKET_PATH_BYTES:
             real_path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) / path.name
@@ -87,3 +88,13 @@ def private_redis(program: str, path: Path) -> Iterator[PrivateRedis]:
         stack.callback(server.stop)
         server.ensure_running()
         yield server
+
+
+def _remove_leftovers(path: Path) -> None:
+    """A collector that was killed leaves its socket, and if that is a link, the folder that it leads to."""
+    with suppress(OSError):
+        target = path.readlink()
+        if target.parent.lstat().st_uid == os.getuid() and target.is_socket():
+            target.unlink()
+            target.parent.rmdir()
+    path.unlink(missing_ok=True)
