@@ -12,8 +12,8 @@ NEEDS_REDIS_8 = (
     "Similarity needs the Vector Sets of Redis 8, and this server has none. Only exact matches can be found."
 )
 ROUNDING = 1e-6  # of a cosine in float32, which must not keep a vector from matching its own multiple
-EXPLORED = 150  # nodes of the graph. Redis's default of 100 loses its way among close paraphrases
-NEAREST = 8  # asked for at first, since a reply of all that were explored takes as long as the search
+EXPLORED = 100  # nodes of the graph: Redis's default, which is enough for the graph that `storing` builds
+NEAREST = 8  # asked for at first, since a long reply is slow
 
 
 def exact(query: Query) -> Steps[tuple[str, Lookup]]:
@@ -29,9 +29,9 @@ def nearest(query: Query, vector: bytes, least: float) -> Steps[tuple[str, Looku
 
     def search(count: int, *options: str) -> Command:
         wanted: Command = ("WITHSCORES", "WITHATTRIBS", "COUNT", count, "EF", EXPLORED, *options)
-        return ("VSIM", VECTORS + query.scope, "FP32", vector, *wanted)
+        # A search on a thread is slower, and crashes Redis 8.8.0 if a VREM comes meanwhile.
+        return ("VSIM", VECTORS + query.scope, "FP32", vector, "NOTHREAD", *wanted)
 
-    # The search goes first: Redis runs it on a thread, and would send the replies before it on their own.
     first = [MayFail(search(NEAREST)), TIME, ("EXISTS", INDEX + query.scope), *_own_keys(query)]
     neighbours, time, has_index, *own = yield first
     found, length = _own_decision(own)

@@ -1,9 +1,10 @@
 """Invalidation, and sweeps of what has expired, since the members of a set cannot expire by themselves.
 
-Both go in short steps, so that lookups go on meanwhile, and both work on a Redis that is full.
+Both go in short steps, so that lookups go on meanwhile.
 """
 
 import json
+from contextlib import suppress
 
 from moescope_cache.keys import INDEX, LENGTH, META, MODEL, SCOPES, VECTORS
 from moescope_cache.query import BadInputError, Scope, checked_name, scope_name
@@ -39,7 +40,8 @@ def invalidate(model: str | None, scope: Scope | None) -> Steps[Invalidation]:
                 [(cursor, page)] = yield [("ZSCAN", INDEX + name, cursor or 0, "COUNT", PAGE)]
                 removed += yield from _end(name, [digest.decode() for digest in page[::2]], model)
             if removed > before:
-                yield from sweep_scope(name, SWEPT_AT_ONCE)
+                with suppress(UnavailableError):  # only tidying, part of which a full Redis refuses
+                    yield from sweep_scope(name, SWEPT_AT_ONCE)
     except UnavailableError as error:
         return Invalidation(removed, str(error))
     return Invalidation(removed)

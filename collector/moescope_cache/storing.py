@@ -42,6 +42,7 @@ def store(query: Query, choice: Choice, max_decisions: int) -> Steps[None]:
 
 
 def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
+    """False if what it read had changed by the time that it wrote."""
     index, vectors, lengths = (prefix + query.scope for prefix in (INDEX, VECTORS, LENGTH))
     length, length_expires_ms, size, indexed, has_vectors, attributes, due, time = yield from watching(
         [lengths],  # which changes whenever the vectors are started afresh
@@ -58,10 +59,11 @@ def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
     expires_ms = now_ms + choice.ttl_ms
     yield from check_length(query, length)
 
+    has_vector_sets, has_own_vector = not isinstance(attributes, Exception), isinstance(attributes, bytes)
     commands: list[Command] = []
     if not size or query.length not in (0, length):  # none of the vectors is live
         commands.append(("UNLINK", vectors, lengths))
-        length_expires_ms, attributes = 0, attributes if isinstance(attributes, Exception) else None
+        length_expires_ms, has_own_vector = 0, False
     if not indexed and (excess := size + 1 - max_decisions) > 0:
         # Writers at the same moment would all remove the same few, and the scope would grow.
         start = random.randint(0, max(excess - CHORES, 0))
@@ -71,18 +73,18 @@ def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
         commands.append(("SET", lengths, query.length, "PXAT", expires_ms + LENGTH_SLACK_MS))
     commands += _decision(query, choice, now_ms)
     lasting, vector_at = [index, SCOPES], len(commands)
-    if query.vector is not None and not isinstance(attributes, Exception):
+    if query.vector is not None and has_vector_sets:
         own = json.dumps({"expires_ms": expires_ms, "model": choice.model, "confidence": choice.confidence})
         commands.append(
             ("VSETATTR", vectors, query.digest, own)  # replacing a vector would only unlink and link it
-            if attributes
+            if has_own_vector
             else ("VADD", vectors, "FP32", direction(query.vector), query.digest, *GRAPH, "SETATTR", own)
         )
         lasting.append(vectors)
     commands += [("PEXPIREAT", key, expires_ms, unless) for key in lasting for unless in ("NX", "GT")]
 
     replies = yield from transaction(commands)
-    if replies is None or (commands[vector_at][0] == "VSETATTR" and not replies[vector_at]):  # swept since
+    if replies is None or (has_own_vector and not replies[vector_at]):  # it has been swept since
         return False
     if due and float(due[1]) < now_ms - OVERDUE_MS:
         with suppress(UnavailableError):  # the decision is stored

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -315,6 +316,14 @@ def test_a_lookup_is_one_round_trip(connect, redis):
         for options in lookups:
             cache.lookup(**options)
     assert redis.cli.info("stats")["total_writes_processed"] - before == len(lookups) + 1  # and INFO's own
+
+
+def test_no_search_runs_on_a_thread_of_redis_where_a_removal_could_crash_it(cache, redis):
+    redis.cli.config_set("slowlog-log-slower-than", 0)
+    cache.lookup(embedding=[1], min_similarity=0.9)
+    with closing(Link(redis.url, 10)) as link:
+        searches = [entry[3] for entry in link.call("SLOWLOG", "GET", -1) if entry[3][0] == b"VSIM"]
+    assert [b"NOTHREAD" in search for search in searches] == [True]
 
 
 def test_threads_tasks_and_forks_each_get_their_own_answer(redis):

@@ -72,7 +72,7 @@ def test_a_full_redis_refuses_a_write_whole_and_still_answers(cache, redis):
     assert not redis.cli.keys(f"*{written.digest}")
     assert cache.lookup(text="a")
     assert cache.lookup(embedding=[1, 3.1], min_similarity=0.9).model == "coder"
-    assert cache.invalidate(model="coder").removed == 2
+    assert cache.invalidate(model="coder") == Invalidation(2)
     assert cache.lookup(embedding=[1, 3.1], min_similarity=0.9).model == "other"
     assert cache.invalidate(scope="") == Invalidation(1)
     assert redis.cli.keys("routing_[ilmv]*") == []
