@@ -84,20 +84,14 @@ def test_every_spelling_reads_the_same(saved, content):
     assert history.gate_sums.sum(axis=0).tolist() == [[308.5, 250, 0], [0, 0, 3.5]]
 
 
-@pytest.mark.parametrize(
-    ("dates", "saved_on", "first", "start"),
-    [
-        (["1/2/2027"], (1, 2), "month", (1, 2)),
-        (["02/01/2027"], (1, 5), "day", (1, 2)),
-        (["1/2/2027", "1/3/2027"], (6, 1), "month", (1, 2)),
-        (["1/2/2027"], (2, 3), "day", (2, 1)),
-    ],
-)
-def test_a_date_that_reads_both_ways_is_taken_the_likelier_way(saved, dates, saved_on, first, start):
-    path = saved("timestamp," + SHORT + "".join(f"{date} 0:00,0,0,1\n" for date in dates))
-    os.utime(path, (0, datetime(2027, *saved_on, tzinfo=UTC).timestamp()))
-    assert read_routing(path).starts_s[0] == datetime(2027, *start, tzinfo=UTC).timestamp()
-    assert f"the {first} first" in read_file(path).notes[0]
+@pytest.mark.parametrize("date", ["1/2/2027", "02/01/2027"])
+def test_a_date_that_reads_both_ways_needs_one_of_them_to_be_impossible(saved, date):
+    path = saved(f"timestamp,{SHORT}{date} 0:00,0,0,1\n")
+    os.utime(path, (0, datetime(2027, 1, 5, tzinfo=UTC).timestamp()))
+    assert read_routing(path).starts_s[0] == datetime(2027, 1, 2, tzinfo=UTC).timestamp()
+    os.utime(path, (0, datetime(2027, 2, 3, tzinfo=UTC).timestamp()))
+    with pytest.raises(UserError, match="whether the day or the month comes first"):
+        read_routing(path)
 
 
 @pytest.mark.parametrize("time", ["1798898410", "1798898410000", "1798898410,000", "46389.5834491"])

@@ -33,15 +33,14 @@ def from_columns(table: Table, experts: int | None, saved_s: float) -> Trace:
     if not len(table.columns["token_count"]):
         raise UserError("it has a header, but no rows.")
     columns = {name: _checked(table, name, values) for name, values in read_numbers(table).items()}
-    notes: tuple[str, ...] = ()
     if "timestamp" in table.columns:
-        seconds, notes = read_times(table.columns["timestamp"], table.place("timestamp"), saved_s)
+        seconds = read_times(table.columns["timestamp"], table.place("timestamp"), saved_s)
         columns["time_ms"] = np.rint(seconds * 1000).astype(np.int64)
     columns |= {name: _switch(table, name) for name in SWITCHES if name in table.columns}
     labels = {name: [""] for name in LABELS}
     for name in (name for name in LABELS if name in table.columns):
         labels[name], columns[name] = _label(table, name)
-    notes += _set_experts(table, columns, len(labels["model"]), experts)
+    notes = _set_experts(table, columns, len(labels["model"]), experts)
     trace = Trace(columns, labels, notes=notes)
     if (is_broken := trace["capture_broken"]).any():
         note = (

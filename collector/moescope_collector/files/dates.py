@@ -21,11 +21,10 @@ DAY_S = 86_400
 EXAMPLE = "2027-01-31 14:00:00"
 
 
-def read_times(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers, tuple[str, ...]]:
-    """Unix seconds, and notes. `saved_s` is when the file was written."""
-    notes: tuple[str, ...] = ()
+def read_times(column: pa.Array, place: Place, saved_s: float) -> Numbers:
+    """Unix seconds. `saved_s` is when the file was written."""
     if is_text(column):
-        seconds, notes = _from_text(column, place, saved_s)
+        seconds = _from_text(column, place, saved_s)
     elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         seconds = _from_dates(column)
     elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -33,7 +32,7 @@ def read_times(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers,
     else:
         raise UserError(f"timestamp must hold dates or Unix times, not {quoted(column.type)}.")
     check_numbers(seconds, lambda row: f"{place(row)}, in Unix seconds,", high=LAST_SECOND)
-    return seconds, notes
+    return seconds
 
 
 def _from_dates(column: pa.Array) -> Numbers:
@@ -41,13 +40,13 @@ def _from_dates(column: pa.Array) -> Numbers:
     return np.asarray(milliseconds.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1000)
 
 
-def _from_text(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers, tuple[str, ...]]:
+def _from_text(column: pa.Array, place: Place, saved_s: float) -> Numbers:
     text, codes = distinct_text("timestamp", column)
     if codes.max() < len(text) - 1:
         text = text[:-1]  # it stands for nulls
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            return _from_dates(text.cast(pa.timestamp("ns", zone)))[codes], ()
+            return _from_dates(text.cast(pa.timestamp("ns", zone)))[codes]
     values: list[str] = text.to_pylist()
 
     def refusal(index: int, cause: str) -> UserError:
@@ -60,30 +59,29 @@ def _from_text(column: pa.Array, place: Place, saved_s: float) -> tuple[Numbers,
                 raise refusal(index, "which has been rounded")
         numbers = pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()[codes]
         if SPREADSHEET_DAYS[0] <= numbers.min() <= numbers.max() < SPREADSHEET_DAYS[1]:
-            return np.asarray((numbers - SPREADSHEET_1970) * DAY_S), ()
-        return unix_seconds(numbers, place), ()
+            return np.asarray((numbers - SPREADSHEET_1970) * DAY_S)
+        return unix_seconds(numbers, place)
     dates = {index: match for index, value in enumerate(values) if (match := YEAR_LAST.search(value))}
     is_day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates.values())
     is_month_first = any(int(date[3]) > 12 for date in dates.values())
-    notes: tuple[str, ...] = ()
     doubts = [index for index, date in dates.items() if int(date[1]) != int(date[3])]
     if doubts and is_day_first and is_month_first:
         raise refusal(doubts[0], "and the file's dates differ in whether the day or the month comes first")
     if doubts and not (is_day_first or is_month_first):
         days = {date[0] for date in dates.values()}
-        is_day_first = _unlikeliness(days, True, saved_s) < _unlikeliness(days, False, saved_s)
-        first = "day" if is_day_first else "month"
-        notes = (f"Dates such as {dates[doubts[0]][0]} are taken to have the {first} first.",)
+        possible = [each for each in (False, True) if _are_past(days, each, saved_s)]
+        if len(possible) != 1:
+            raise refusal(doubts[0], "and the file does not show whether the day or the month comes first")
+        is_day_first = possible[0]
     seconds = [_parsed(value, is_day_first and index in dates) for index, value in enumerate(values)]
     if None in seconds:
         raise refusal(seconds.index(None), "which is not a whole date, in UTC or with an offset")
-    return np.array(seconds, np.float64)[codes], notes
+    return np.array(seconds, np.float64)[codes]
 
 
-def _unlikeliness(days: set[str], is_day_first: bool, saved_s: float) -> tuple[bool, float, float]:
-    """A recording was made before it was saved, on days that lie close together, and lately."""
-    seconds = [_parsed(day, is_day_first) or 0 for day in days]
-    return max(seconds) > saved_s + DAY_S, max(seconds) - min(seconds), -max(seconds)
+def _are_past(days: set[str], is_day_first: bool, saved_s: float) -> bool:
+    """A recording was made before it was saved."""
+    return all((_parsed(day, is_day_first) or 0) <= saved_s + DAY_S for day in days)
 
 
 def _parsed(text: str, is_day_first: bool) -> float | None:

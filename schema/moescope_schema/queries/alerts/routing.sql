@@ -4,10 +4,7 @@ SELECT
     experts,
     {since:UInt32} + intDiv(toUInt32(start) - {since:UInt32}, {step_s:UInt32}) * {step_s:UInt32} AS start_s,
     layer_idx,
-    sumForEach(token_counts) AS counts,
-    sumForEach(ungated_counts) AS ungated,
-    CAST(sumForEach(gate_sums), 'Array(Float32)') AS gates,
-    sumForEach(dropped_counts) AS drops
+    /* history/sums_of_rollups */
 FROM expert_rollups FINAL
 WHERE span_s = 10 AND model = {model:String} AND NOT capture_broken
     AND start >= toDateTime({since:UInt32}, 'UTC') AND start < toDateTime({until:UInt32}, 'UTC')

@@ -4,13 +4,7 @@ SELECT
     experts,
     roundDown(toUnixTimestamp64Milli(timestamp), {starts_ms:Array(Int64)}) / 1000 AS start_s,
     layer_idx,
-    sumForEach(token_counts) AS counts,
-    sumForEachIf(token_counts, NOT has_gates) AS ungated,
-    CAST(
-        sumForEach(arrayMap((count, gate) -> count * reinterpretAsFloat32(gate), token_counts, gate_bits)),
-        'Array(Float32)'
-    ) AS gates,
-    sumForEach(dropped_counts) AS drops
+    /* history/sums_of_windows */
 FROM layer_loads FINAL
 WHERE model = {model:String} AND NOT capture_broken
     AND timestamp >= toDateTime64({since:UInt32}, 3, 'UTC') AND timestamp < toDateTime64({until:UInt32}, 3, 'UTC')

@@ -2,13 +2,7 @@
 SELECT
     intDiv(toUInt32(timestamp), {span_s:UInt32}) * {span_s:UInt32} AS start_s,
     layer_idx,
-    sumForEach(token_counts) AS counts,
-    sumForEachIf(token_counts, NOT has_gates) AS ungated,
-    CAST(
-        sumForEach(arrayMap((count, gate) -> count * reinterpretAsFloat32(gate), token_counts, gate_bits)),
-        'Array(Float32)'
-    ) AS gates,
-    sumForEach(dropped_counts) AS drops
+    /* history/sums_of_windows */
 FROM layer_loads FINAL
 WHERE model = {model:String} AND revision = {revision:String} AND experts = {experts:UInt16}
     AND replica = {replica:String} AND ({any_phase:Bool} OR phase = {phase:String}) AND NOT capture_broken

@@ -8,10 +8,7 @@ WITH
 SELECT
     intDiv(toUInt32(start), length_s) * length_s AS start_s,
     layer_idx,
-    sumForEach(token_counts) AS counts,
-    sumForEach(ungated_counts) AS ungated,
-    CAST(sumForEach(gate_sums), 'Array(Float32)') AS gates,
-    sumForEach(dropped_counts) AS drops
+    /* history/sums_of_rollups */
 FROM expert_rollups FINAL
 WHERE model = {model:String} AND revision = {revision:String} AND experts = {experts:UInt16}
     AND ({any_phase:Bool} OR phase = {phase:String}) AND NOT capture_broken
