@@ -143,9 +143,9 @@ async def measure_latency(url, http_url, vectors, calls):
 
         return each(post, [json.dumps(body).encode() for body in bodies])
 
-    def vsim(client):
-        command = ("VSIM", f"routing_vectors:{scope}", "FP32")
-        return lambda vector: client.execute_command(*command, vector.tobytes(), "WITHSCORES", "COUNT", 1)
+    def vsim(client, *options):
+        command, wanted = ("VSIM", f"routing_vectors:{scope}", "FP32"), ("WITHSCORES", "COUNT", 1, *options)
+        return lambda vector: client.execute_command(*command, vector.tobytes(), *wanted)
 
     def nearest(client):
         return lambda vector: client.lookup(embedding=vector, scope=scope, min_similarity=THRESHOLD)
@@ -163,6 +163,7 @@ async def measure_latency(url, http_url, vectors, calls):
     }
     by_similarity = {
         "bare VSIM": each(vsim(bare), similar),
+        "bare VSIM NOTHREAD, as the client asks": each(vsim(bare, "NOTHREAD"), similar),
         "client": each(nearest(cache), similar),
         "client, miss": each(nearest(cache), unrelated),
         "bare async VSIM": each(vsim(bare_async), similar),
