@@ -29,7 +29,7 @@ def test_migrations_are_numbered_without_gaps():
     assert versions == list(range(1, len(versions) + 1))
 
 
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("version", [1, 3, len(sql.migrations())])
 def test_a_stored_data_folder_opens_whole(version, tmp_path):
     unpack(version, tmp_path)
     with Collector(tmp_path) as collector:
