@@ -100,7 +100,8 @@ def settle(page):
 
 
 def chosen(page):
-    return parse_qs(urlsplit(page.url).query, keep_blank_values=True)
+    url = page.evaluate("location.href")  # page.url hears of a change a moment later
+    return parse_qs(urlsplit(url).query, keep_blank_values=True)
 
 
 def point(page, x, y, area=".area"):
