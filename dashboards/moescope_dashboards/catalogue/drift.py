@@ -44,7 +44,7 @@ MOVED = Panel(
 )
 TENANTS = Panel(
     title="Tenants behind it",
-    explanation="Parts add up to about 100%; a negative one pulled the other way. Noise unless drift is high.",
+    explanation="Parts sum to about 100%; a negative one pulled the other way. Noise unless drift is high.",
     query="panels/drift/tenants",
     kind=Kind.TABLE,
     columns=(
