@@ -7,7 +7,7 @@ from moescope_schema.limits import check_label, check_range
 
 IMPORT_MARK = 0x696D7074  # the upper 32 bits of every imported window's stream
 MAX_MODELS = 64  # in one file
-LAST_SECOND = 2**32 - 2**20
+LAST_SECOND = 2**32 - 2**20  # of ClickHouse's DateTime, with room to round up
 
 
 @dataclass(frozen=True)

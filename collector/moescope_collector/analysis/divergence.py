@@ -36,7 +36,8 @@ def tally(span: Span) -> Tally:
 
 def shares(picks: Grid) -> Grid:
     """Of each layer's picks. A layer with none has all zeros."""
-    return np.asarray(picks / (picks.sum(axis=-1, keepdims=True) + TINY))
+    totals = picks.sum(axis=-1, keepdims=True)
+    return np.asarray(picks / np.where(totals > 0, totals, 1))
 
 
 def volume(picks: Grid) -> float:

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Grid = NDArray[np.float64]
 
+FIRST_DATE_S = 10**9  # 2001. Smaller times count from the start of a recording
+
 
 @dataclass(frozen=True, eq=False)
 class Span:

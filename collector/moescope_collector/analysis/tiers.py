@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from moescope_collector.analysis import divergence
 from moescope_collector.analysis.history import Grid, Span
 from moescope_collector.errors import UserError
 
@@ -47,7 +48,7 @@ class Tiers:
 
     def layer_shares(self, grid: Grid, tier: int) -> NDArray[np.float64]:
         """`[layers]`: the tier's part of each layer."""
-        return np.asarray((_shares(grid) * (self.tier == tier)).sum(axis=1))
+        return np.asarray((divergence.shares(grid) * (self.tier == tier)).sum(axis=1))
 
 
 def make_tiers(span: Span, later: Span | None, hot: Size, cold: Size, by: str | None = None) -> Tiers:
@@ -61,7 +62,7 @@ def make_tiers(span: Span, later: Span | None, hot: Size, cold: Size, by: str | 
             raise UserError(f"--by {by} needs gate weights for every layer, and this routing lacks them.")
         grids.append(traffic.gate_mass)
     _check_sizes(hot, cold, experts)
-    shares = np.array([_shares(grid) for grid in grids])  # [measures, layers, experts]
+    shares = np.array([divergence.shares(grid) for grid in grids])  # [measures, layers, experts]
     # An expert is as hot as it is by either measure, so a rare one with large weights does not end up cold.
     order = np.argsort(-shares.max(axis=0), axis=1, kind="stable")
     ranked = np.take_along_axis(shares, order[None], axis=2)
@@ -112,8 +113,3 @@ def _traffic(span: Span, layer_ids: NDArray[np.int64]) -> Traffic:
     return Traffic(
         tokens, np.where(is_known, mass, tokens * known_mass / np.where(known_tokens, known_tokens, 1))
     )
-
-
-def _shares(grid: Grid) -> Grid:
-    sums = grid.sum(axis=1, keepdims=True)
-    return np.asarray(grid / np.where(sums > 0, sums, 1))

@@ -15,11 +15,12 @@ import numpy as np
 from moescope_cache.client import GATEWAY
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import Database, chunks
+from moescope_schema.sql import ROLLUP_SPANS_S
 from moescope_schema.window import Bucket, Source, Status, Window
 
 logger = logging.getLogger("moescope")
 
-SPAN_S = 10
+SPAN_S = ROLLUP_SPANS_S[0]
 SPANS_PER_QUERY = 360
 EXPERTS_STEP = 64  # a new shape starts a new baseline, so there is room for models that have yet to appear
 MAX_EXPERTS = 1024

@@ -5,6 +5,7 @@ from typing import Any
 
 from moescope_collector.analysis.compare import compare
 from moescope_collector.analysis.divergence import GATE_SUMS, GATED_PICKS, PICKS, Tally, entropy, shares
+from moescope_collector.analysis.history import FIRST_DATE_S
 from moescope_collector.analysis.rules.experts import largest_moves
 from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.analysis.spans import Routing
@@ -24,7 +25,6 @@ ROWS = {
     "entropy_bits": ("Entropy (bits)", "{:.3f}"),
     "gate_score": ("Mean gate score", "{:.4f}"),
 }
-A_DATE_S = 10**9  # a file with no times counts its windows from 0
 
 
 def report(
@@ -86,7 +86,9 @@ def _side(routing: Routing, total: Tally) -> dict[str, Any]:
     return {
         "model": routing.model,
         "revision": routing.revision,
-        "from": f"{datetime.fromtimestamp(start_s, UTC):%Y-%m-%d %H:%M:%S}" if start_s > A_DATE_S else None,
+        "from": f"{datetime.fromtimestamp(start_s, UTC):%Y-%m-%d %H:%M:%S}"
+        if start_s > FIRST_DATE_S
+        else None,
         "picks": round(total[PICKS].sum()),
         "entropy_bits": float(entropy(shares(total[PICKS])).mean()),
         "gate_score": float(total[GATE_SUMS].sum() / gated) if gated else None,

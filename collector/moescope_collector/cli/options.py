@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from moescope_collector.errors import UserError
+from moescope_schema.imports import LAST_SECOND
 
 if TYPE_CHECKING:
     from moescope_collector.cli.client import CollectorClient
 
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 LENGTH = re.compile(r"(\d+(?:\.\d+)?) *([smhd]?)")
-LAST_SECOND = 2**32 - 2**20  # of ClickHouse's DateTime, with room to round up
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Config = Annotated[

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from moescope_collector.analysis.history import FIRST_DATE_S
 from moescope_collector.errors import UserError
 from moescope_schema import limits
 from moescope_schema.imports import LAST_SECOND
@@ -15,7 +16,6 @@ MAX_CELLS = 2**27  # windows x layers x experts: a day of DeepSeek-V3 at 10 seco
 MAX_EXPANSION = 100
 ANY_EXPANSION_BYTES = 2**29  # up to this, a file may be packed as tightly as it likes
 MAX_UNSTATED_EXPERTS = 4096  # a higher index is more likely a mistake than a model
-FIRST_DATE_S = 10**9  # 2001. Smaller times count from the start of a recording
 AXES = ("window", "layer", "expert")
 
 Array = NDArray[Any]

@@ -7,8 +7,9 @@ from functools import cache, partial
 
 import numpy as np
 
+from moescope_collector.analysis.history import FIRST_DATE_S
 from moescope_collector.errors import UserError
-from moescope_collector.files.checks import FIRST_DATE_S, Array, check_shape
+from moescope_collector.files.checks import Array, check_shape
 from moescope_collector.files.trace import SENDER, Trace, groups, listed, summed
 from moescope_collector.files.windows import Batch, Naming, hashed, new_window, stream_of
 from moescope_schema.imports import MAX_MODELS, Claim, Offer

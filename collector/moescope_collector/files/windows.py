@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from moescope_collector.analysis.history import FIRST_DATE_S
 from moescope_collector.analysis.spans import joined, part
 from moescope_collector.errors import UserError
-from moescope_collector.files.checks import FIRST_DATE_S, Array, check_numbers, place_in
+from moescope_collector.files.checks import Array, check_numbers, place_in
 from moescope_collector.files.dump import WINDOW_S, Dump, untimed
 from moescope_schema.imports import IMPORT_MARK, Claim, Offer
 from moescope_schema.window import Bucket, Source, Status, Window

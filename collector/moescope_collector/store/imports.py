@@ -7,11 +7,11 @@ from moescope_collector.errors import UserError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.migrations import DAY_S
 from moescope_schema.imports import IMPORT_MARK, Claim, Offer
-from moescope_schema.sql import ROLLUP_DAYS
+from moescope_schema.sql import ROLLUP_DAYS, ROLLUP_SPANS_S
 
 SENDING_S = 3600  # data must not expire while it is on its way
 CLOCKS_DIFFER_S = 300
-SPAN_S = 10
+SPAN_S = ROLLUP_SPANS_S[0]
 QUIET_S = 60  # between imported and live routing, so that no short span holds both
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from moescope_collector.analysis import divergence
 from moescope_collector.analysis.history import Grid, History
 from moescope_collector.analysis.placement.geometry import MAX_TOTAL_SLOTS, checked_counts
 from moescope_collector.analysis.spans import earlier_and_later, part
@@ -91,5 +92,4 @@ def _latest_steady(history: History) -> tuple[History, History] | None:
 
 
 def _shares(history: History) -> Grid:
-    counts = history.counts.sum(axis=0)
-    return np.asarray(counts / np.maximum(counts.sum(axis=1, keepdims=True), np.finfo(float).tiny))
+    return divergence.shares(history.counts.sum(axis=0))

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from statistics import median_low
 from typing import NamedTuple
 
-SPAN_S = 10
+from moescope_schema.sql import ROLLUP_SPANS_S
+
+SPAN_S = ROLLUP_SPANS_S[0]
 LATE_S = 12  # how long a span waits for a window that is due; more than the time between two looks
 DELIVERY_S = 1  # what a window usually takes from its cut to the store
 UNANNOUNCED_S = 5  # how long a span waits for senders that promise no next window, such as plain metrics
