@@ -28,7 +28,7 @@ def example(name, language, containing=""):
 
 
 def shell(script, data, cwd, **settings):
-    """Runs an `sh` example with `data` as its data folder, and returns its output. Every line must succeed."""
+    """Runs an `sh` example on that data folder, and returns its output. Every line must succeed."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
