@@ -1,16 +1,21 @@
 import os
+import shutil
 import uuid
 from contextlib import ExitStack
 
 import pytest
-import torch
 from hypothesis import settings
 
-from gpus import RealGpu, StandInGpu
 from support import Collector
 
+
+def has_gpu():
+    """Most tests need no torch, which takes seconds to import."""
+    return bool(shutil.which("nvidia-smi")) and pytest.importorskip("torch").cuda.is_available()
+
+
 # Triton reads this when a kernel is defined, so it has to be set before any test imports one.
-if not torch.cuda.is_available():
+if not has_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
 for name in [name for name in os.environ if name.startswith(("MOESCOPE_", "OTEL_"))]:
     del os.environ[name]
@@ -33,7 +38,7 @@ def name():
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
+    if request.param == "cuda" and not has_gpu():
         pytest.skip("needs a GPU")
     return request.param
 
@@ -41,7 +46,9 @@ def device(request):
 @pytest.fixture
 def gpu(monkeypatch):
     pytest.importorskip("triton")
-    return RealGpu() if torch.cuda.is_available() else StandInGpu(monkeypatch)
+    from gpus import RealGpu, StandInGpu
+
+    return RealGpu() if has_gpu() else StandInGpu(monkeypatch)
 
 
 @pytest.fixture
