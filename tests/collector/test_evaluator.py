@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from moescope_collector.alerts import episodes, evidence
-from moescope_collector.alerts.stored_backtest import StoredBacktest
+from moescope_collector.alerts.stored import records
+from moescope_collector.alerts.stored import evidence
+from moescope_collector.alerts.stored.backtest import StoredBacktest
 from moescope_collector.analysis.rules import routing
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.window import Bucket, Placement
@@ -120,7 +121,7 @@ def test_a_restart_neither_forgets_nor_repeats_an_alert(fleet, store, has_memory
     if has_memory:
         monkeypatch.setattr(evidence, "WARM_UP_SPANS", 3)  # so that history cannot stand in for it
     else:
-        monkeypatch.setattr(episodes, "read_memory", lambda *_: None)
+        monkeypatch.setattr(records, "read_memory", lambda *_: None)
     fleet.send(2, lambda: [fleet.window(DRIFTED)])
     fleet.restart()
     drifting(fleet, 2)

@@ -3,8 +3,8 @@
 import time
 
 from inbox import alert
-from moescope_collector.notify import table
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.queueing import table
+from moescope_collector.notify.queueing.delivery import Delivery
 
 
 def test_a_new_leader_reads_what_is_pending_and_what_was_last_told(open_store):

@@ -10,7 +10,7 @@ import pytest
 
 from inbox import BASE, NOW, alert
 from moescope_collector.errors import UserError
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.webhook import payload
 from moescope_collector.notify.receivers import receivers_in, route_of
 from moescope_collector.settings import load_settings

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inbox import NOW, alert
-from moescope_collector.notify import grouping
-from moescope_collector.notify.delivery import episode
-from moescope_collector.notify.grouping import Route, plan, still_needed
+from moescope_collector.notify.queueing import grouping
+from moescope_collector.notify.queueing.delivery import episode
+from moescope_collector.notify.queueing.grouping import Route, plan, still_needed
 
 HOUR = 3600
 ROUTE = Route("hook", ["alertname", "model"], group_interval_s=30, repeat_interval_s=4 * HOUR)

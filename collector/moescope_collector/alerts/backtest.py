@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.alerts.lifecycle import advance
-from moescope_collector.alerts.memory import Memory
-from moescope_collector.alerts.monitor import Monitor
+from moescope_collector.alerts.judging.lifecycle import advance
+from moescope_collector.alerts.judging.memory import Memory
+from moescope_collector.alerts.judging.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History
-from moescope_collector.analysis.rules.senders import SPAN_S
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S
 from moescope_collector.analysis.spans import part
 from moescope_collector.errors import UserError
 

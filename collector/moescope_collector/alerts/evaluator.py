@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 
-from moescope_collector.alerts import episodes, metrics
+from moescope_collector.alerts.stored import records
+from moescope_collector.alerts.live import metrics
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.alerts.causes import Causes
-from moescope_collector.alerts.lifecycle import Change, Sighting, advance
-from moescope_collector.alerts.live_model import LOOK_BACK_S, LiveModel
+from moescope_collector.alerts.explaining.causes import Causes
+from moescope_collector.alerts.judging.lifecycle import Change, Sighting, advance
+from moescope_collector.alerts.live.model import LOOK_BACK_S, LiveModel
 from moescope_collector.alerts.settings import SEVERITIES, AlertSettings
-from moescope_collector.alerts.sql_rules import FAILED, FAILING_S, RunningRule
-from moescope_collector.alerts.wording import explained
-from moescope_collector.analysis.rules.senders import SPAN_S
+from moescope_collector.alerts.live.sql_rules import FAILED, FAILING_S, RunningRule
+from moescope_collector.alerts.explaining.wording import explained
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S
 from moescope_collector.store.clickhouse import Store
 
 RESOLVED_KEPT_S = 900  # so that the notifier hears of it, across a restart too
@@ -39,7 +40,7 @@ class Evaluator:
         self._guard = metrics.Guard()
         self._open: dict[Owner, dict[str, Alert]] = {}
         self._resolved: list[Alert] = []
-        self._keep(episodes.read_alerts(store.database, now_s - RESOLVED_KEPT_S))
+        self._keep(records.read_alerts(store.database, now_s - RESOLVED_KEPT_S))
         self._rules = [RunningRule(rule) for rule in settings.sql_rules]
         self._models: dict[str, LiveModel] = {}
         self._latest_s: dict[str, float] | None = None  # the end of each model's last window
@@ -128,7 +129,7 @@ class Evaluator:
                     facts = causes.find(alert, finding)
             alerts.append(explained(alert, finding, facts, self._url, self._settings) if finding else alert)
         if alerts:
-            episodes.write_alerts(self._store.database, alerts)
+            records.write_alerts(self._store.database, alerts)
             self._keep(alerts)
 
     def _keep(self, alerts: Sequence[Alert]) -> None:

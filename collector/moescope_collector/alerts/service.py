@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from moescope_collector.alerts import metrics
+from moescope_collector.alerts.live import metrics
 from moescope_collector.alerts.evaluator import Evaluator
-from moescope_collector.alerts.lease import RENEW_S, Lease
-from moescope_collector.alerts.store_down import StoreWatch
+from moescope_collector.alerts.live.lease import RENEW_S, Lease
+from moescope_collector.alerts.live.store_down import StoreWatch
 from moescope_collector.notify.notifier import Notifier
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from moescope_collector.alerts.alert import Severity, matches
-from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
+from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.notify.settings import Interval, Matchers, RepeatInterval
 from moescope_schema.addresses import checked_url
@@ -37,7 +37,7 @@ SEVERITIES: dict[str, Severity] = {
 }
 LABELS = ("alertname", "severity", "model", "phase", "replica", "rank", "layer", "expert", "failed_rule")
 LABEL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
-THRESHOLDS = [each.name for kind in (Thresholds, FleetThresholds) for each in fields(kind)]
+THRESHOLDS = [each.name for each in fields(Thresholds)]
 SHARES = ("cold_ratio", "collapse_ratio", "drop_share", "balance_loss")
 LEAST = {"hot_ratio": 1, "silent_s": 30}
 
@@ -190,19 +190,6 @@ class AlertSettings(Section, frozen=True):
             for pattern in match.get(key, []):
                 if not any(matches(name, [pattern]) for name in known):
                     _check_known(pattern, known, f"a {what}, {place}")
-
-    @property
-    def routing_thresholds(self) -> Thresholds:
-        return Thresholds(**self._given(Thresholds))
-
-    @property
-    def fleet_thresholds(self) -> FleetThresholds:
-        return FleetThresholds(**self._given(FleetThresholds))
-
-    def _given(self, kind: Any) -> dict[str, Any]:
-        return {
-            each.name: self.thresholds[each.name] for each in fields(kind) if each.name in self.thresholds
-        }
 
     def severity(self, rule: str) -> Severity | None:
         """None for a rule that is switched off, or is no longer in the file."""

@@ -1,4 +1,4 @@
-"""What a change must amount to before the routing rules call it one. It must always beat the noise too."""
+"""What a change must amount to, besides beating the noise. Settings import this, so it needs no NumPy."""
 
 from dataclasses import dataclass
 
@@ -13,3 +13,7 @@ class Thresholds:
     collapse_ratio: float = 0.5  # times the number of experts that a layer usually uses, in effect
     drop_share: float = 0.01  # of a layer's picks
     new_normal_s: float = 1800  # a change that lasts this long becomes the baseline
+    balance_loss: float = 0.1  # the share of its usual balance that a replica must lose, beyond noise
+    slow_rank_excess: float = 0.5  # how much longer than its tokens explain a rank's layers must take
+    silent_s: float = 60  # or three windows, if that is longer
+    gone_s: float = 900  # for how long TelemetryBroken fires for an engine that does not come back

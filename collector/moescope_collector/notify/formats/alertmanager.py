@@ -6,9 +6,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.text import annotations, encoded, links, rfc3339
-from moescope_collector.notify.post import Request
+from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import Alertmanager
 
 PATH = "/api/v2/alerts"

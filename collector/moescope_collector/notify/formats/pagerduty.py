@@ -3,10 +3,10 @@
 from typing import Any
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.delivery import Delivery, group_key
+from moescope_collector.notify.queueing.delivery import Delivery, group_key
 from moescope_collector.notify.formats import text
-from moescope_collector.notify.grouping import SEVERITIES, rank
-from moescope_collector.notify.post import Request
+from moescope_collector.notify.queueing.grouping import SEVERITIES, rank
+from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import PagerDuty
 
 MAX_SUMMARY, MAX_FIELD = 1024, 255

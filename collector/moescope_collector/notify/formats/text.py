@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.queueing.delivery import Delivery
 
 LINKS = {"dashboard_url": "Dashboard", "runbook_url": "Runbook"}
 

@@ -4,9 +4,9 @@ import logging
 import time
 
 from moescope_collector.notify import metrics
-from moescope_collector.notify.delivery import Delivery
-from moescope_collector.notify.grouping import Route
-from moescope_collector.notify.post import Answer
+from moescope_collector.notify.queueing.delivery import Delivery
+from moescope_collector.notify.queueing.grouping import Route
+from moescope_collector.notify.sending.post import Answer
 from moescope_collector.notify.receivers import send
 from moescope_collector.notify.settings import Receiver
 

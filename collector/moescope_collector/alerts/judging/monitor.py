@@ -9,14 +9,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.alerts.lifecycle import RECOVERED, Sighting
-from moescope_collector.alerts.memory import Memory, Routed
+from moescope_collector.alerts.judging.lifecycle import RECOVERED, Sighting
+from moescope_collector.alerts.judging.memory import Memory, Routed
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
-from moescope_collector.analysis.rules import imbalance, routing, senders, slow_rank, telemetry
+from moescope_collector.analysis.rules.fleet import imbalance
+from moescope_collector.analysis.rules import routing
+from moescope_collector.analysis.rules.fleet import senders
+from moescope_collector.analysis.rules.fleet import slow_rank
+from moescope_collector.analysis.rules.fleet import telemetry
 from moescope_collector.analysis.rules.episodes import DROPS
-from moescope_collector.analysis.rules.imbalance import BalanceWatch, GpuLoad
-from moescope_collector.analysis.rules.senders import SPAN_S, Report
+from moescope_collector.analysis.rules.fleet.imbalance import BalanceWatch, GpuLoad
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report
+from moescope_collector.analysis.rules.thresholds import Thresholds
 
 NO_DATA_S = 300  # or three steps: then a finding is too old to stand
 DEAF_S = 30  # a longer time between two looks is an outage of our own
@@ -45,7 +50,7 @@ class Monitor:
         guard: Guard = lambda rule: nullcontext(),
     ) -> None:
         self.model, self.memory = model, memory
-        self.thresholds, self._limits = settings.routing_thresholds, settings.fleet_thresholds
+        self.thresholds = Thresholds(**settings.thresholds)
         self._pinned, self._guard = pinned, guard
         self._listening_s = 0.0
         self._last_words: list[Sighting] = []
@@ -69,7 +74,7 @@ class Monitor:
         self.step_s = senders.step_s(roster)
         self.awaited = senders.awaited(roster, self._listening_s, now_s)
         self.complete_until_s = senders.complete_until_s(self.awaited, now_s)
-        self.departed = telemetry.departed(roster, self._limits, now_s)
+        self.departed = telemetry.departed(roster, self.thresholds, now_s)
 
     def _forget(self, now_s: float) -> None:
         memory, replicas = self.memory, telemetry.by_replica(self.memory.roster)
@@ -110,7 +115,7 @@ class Monitor:
         if trust.are_replicas_whole:
             memory.steps_for_gpus = [*memory.steps_for_gpus, (start_s, memory.cursor_s)][-MAX_STEPS_BEHIND:]
         with self._guard(slow_rank.RULE):
-            memory.suspects = slow_rank.watch_ranks(memory.suspects, reports, loads, self._limits)
+            memory.suspects = slow_rank.watch_ranks(memory.suspects, reports, loads, self.thresholds)
         scores = (self.judge_routing(phase, span, heard_s, trust.lost_s) for phase, span in spans)
         return [score for score in scores if score]
 
@@ -149,7 +154,7 @@ class Monitor:
                         replicas.setdefault(load.replica, []).append(load)
                 for name, own in replicas.items():
                     watch = memory.balances[name][0] if name in memory.balances else None
-                    memory.balances[name] = imbalance.watch_balance(watch, own, self._limits), end_s
+                    memory.balances[name] = imbalance.watch_balance(watch, own, self.thresholds), end_s
                 self._last_words += (each for each in self._imbalance() if each.finding.is_new_normal)
 
     def _imbalance(self) -> list[Sighting]:
@@ -164,7 +169,7 @@ class Monitor:
         return now_s - then_s <= max(NO_DATA_S, 3 * self.step_s)
 
     def broken_replicas(self, now_s: float) -> list[Sighting]:
-        found = telemetry.judge_telemetry(self.memory.roster, self._limits, self._listening_s, now_s)
+        found = telemetry.judge_telemetry(self.memory.roster, self.thresholds, self._listening_s, now_s)
         return [Sighting(finding, self.model) for finding in found]
 
     def take_sightings(self, now_s: float) -> list[Sighting]:
@@ -176,7 +181,7 @@ class Monitor:
         if self._is_recent(memory.traffic_s, now_s):
             suspects = {key: each for key, each in memory.suspects.items() if key[0] not in self.departed}
             sightings += (
-                Sighting(each, self.model) for each in slow_rank.judge_ranks(suspects, self._limits)
+                Sighting(each, self.model) for each in slow_rank.judge_ranks(suspects, self.thresholds)
             )
             sightings += self._imbalance()
         return sightings + self.broken_replicas(now_s)

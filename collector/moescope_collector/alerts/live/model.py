@@ -2,12 +2,14 @@
 
 from functools import partial
 
-from moescope_collector.alerts import episodes, evidence, memory
-from moescope_collector.alerts.metrics import Guard
-from moescope_collector.alerts.monitor import Monitor
+from moescope_collector.alerts.stored import records
+from moescope_collector.alerts.stored import evidence
+from moescope_collector.alerts.judging import memory
+from moescope_collector.alerts.live.metrics import Guard
+from moescope_collector.alerts.judging.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History
-from moescope_collector.analysis.rules.senders import SPAN_S, Report, complete_at_s
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report, complete_at_s
 from moescope_collector.store.clickhouse import Store
 
 LOOK_BACK_S = 600  # for senders, at the start and before one is called missing
@@ -36,7 +38,7 @@ class LiveModel:
         pin = self._pin.model_dump_json() if self._pin else ""
         since = evidence.warm_up_start_s(self._database, self.name, evidence.END_OF_TIME)
         remembered = memory.Memory(since or int(self._look_back_s(now_s) // SPAN_S * SPAN_S), pin)
-        if stored := episodes.read_memory(self._database, self.name):
+        if stored := records.read_memory(self._database, self.name):
             with self._guard("stored memory"):  # one that another release wrote may not load
                 if (recalled := memory.from_bytes(stored)).pin == pin:
                     recalled.cursor_s = max(recalled.cursor_s, since)
@@ -128,7 +130,7 @@ class LiveModel:
         self._is_saved = False
         if scores:
             with self._guard("drift scores"):
-                episodes.write_scores(self._database, self.name, scores)
+                records.write_scores(self._database, self.name, scores)
 
     def save(self, now_s: float, *, has_changed: bool) -> None:
         """After an alert has changed, it is due at the next evaluation, so that the page goes out first."""
@@ -136,7 +138,7 @@ class LiveModel:
             self._saved_s, self._is_saved = 0, False
         elif not self._is_saved and now_s - self._saved_s >= SAVE_EVERY_S:
             self._saved_s = now_s
-            episodes.write_memory(self._database, self.name, self.monitor.memory)
+            records.write_memory(self._database, self.name, self.monitor.memory)
             self._is_saved = True
 
     @property

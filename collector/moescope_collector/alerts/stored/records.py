@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from moescope_collector.alerts import memory
+from moescope_collector.alerts.judging import memory
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.alerts.monitor import Score
+from moescope_collector.alerts.judging.monitor import Score
 from moescope_collector.store.database import Database
 
 SECONDS = pa.timestamp("s", "UTC")

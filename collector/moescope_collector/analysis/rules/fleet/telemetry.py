@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
-from moescope_collector.analysis.rules.senders import SPAN_S, Report, Roster, Sender, is_in_each_step
+from moescope_collector.analysis.rules.thresholds import Thresholds
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report, Roster, Sender, is_in_each_step
 
 RULE = "TelemetryBroken"
 SETTLING_S = 90  # a replica's ranks may start, or stop, this far apart
@@ -23,7 +23,7 @@ def by_replica(roster: Roster) -> dict[str, list[Sender]]:
     return replicas
 
 
-def departed(roster: Roster, limits: FleetThresholds, now_s: float) -> dict[str, str]:
+def departed(roster: Roster, limits: Thresholds, now_s: float) -> dict[str, str]:
     """The replicas that are no longer expected, each with the reason."""
     replicas = by_replica(roster)
     started_s = {name: min(each.first_heard_s for each in senders) for name, senders in replicas.items()}
@@ -78,12 +78,12 @@ def _was_drained(senders: list[Sender], fleet_served_s: float) -> bool:
     return is_idle and 0 < max(each.served_s for each in senders) < fleet_served_s - SPAN_S
 
 
-def _patience_s(sender: Sender, limits: FleetThresholds) -> float:
+def _patience_s(sender: Sender, limits: Thresholds) -> float:
     return max(limits.silent_s, 3 * sender.window_s)
 
 
 def judge_telemetry(
-    roster: Roster, limits: FleetThresholds, listening_s: float, now_s: float
+    roster: Roster, limits: Thresholds, listening_s: float, now_s: float
 ) -> list[Finding]:
     """At most one finding for each replica. Silence is confirmed only by the time since `listening_s`."""
     gone = departed(roster, limits, now_s)
@@ -96,7 +96,7 @@ def judge_telemetry(
 
 
 def _judge_replica(
-    name: str, senders: list[Sender], limits: FleetThresholds, listening_s: float, now_s: float
+    name: str, senders: list[Sender], limits: Thresholds, listening_s: float, now_s: float
 ) -> Finding | None:
     live = [each for each in senders if _is_live(each, now_s)]
     ranks = min(each.last.ranks for each in live) if live else max(each.last.ranks for each in senders)

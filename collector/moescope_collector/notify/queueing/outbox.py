@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from moescope_collector.monitoring import FAILURES
-from moescope_collector.notify import metrics, table
-from moescope_collector.notify.delivery import Delivery
-from moescope_collector.notify.grouping import still_needed
+from moescope_collector.notify import metrics
+from moescope_collector.notify.queueing import table
+from moescope_collector.notify.queueing.delivery import Delivery
+from moescope_collector.notify.queueing.grouping import still_needed
 from moescope_collector.store.database import Database, explain
 
 RETRY_S = 2

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from moescope_collector.analysis.rules.senders import Report
+from moescope_collector.analysis.rules.fleet.senders import Report
 
 SHORT_WINDOW_S = 1.2  # a second, since windows run a little long
 FEWEST_TOKENS = 1000  # in a span

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
+from moescope_collector.analysis.rules.thresholds import Thresholds
 
 RULE = "GpuImbalance"
 WARM_UP_SPANS = 8
@@ -54,7 +54,7 @@ class BalanceWatch(NamedTuple):
 
 
 def watch_balance(
-    watch: BalanceWatch | None, loads: Sequence[GpuLoad], limits: FleetThresholds
+    watch: BalanceWatch | None, loads: Sequence[GpuLoad], limits: Thresholds
 ) -> BalanceWatch:
     """Takes in one step. Low ones stay out of the baseline, until they last long enough to replace it."""
     if watch is None or watch.is_accepted:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moescope_collector.alerts.alert import Alert, fingerprint
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.telemetry import RULE as TELEMETRY
+from moescope_collector.analysis.rules.fleet.telemetry import RULE as TELEMETRY
 
 RECOVERED = "It is back to normal."
 NEW_NORMAL = "The change has lasted, so it is the new normal, and the baseline from now on."

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from moescope_collector.analysis.rules import routing
 from moescope_collector.analysis.rules.finding import Finding, finding_from
-from moescope_collector.analysis.rules.imbalance import BalanceWatch, Reading
-from moescope_collector.analysis.rules.senders import Report, Roster, Sender
-from moescope_collector.analysis.rules.slow_rank import Suspect, Suspects
+from moescope_collector.analysis.rules.fleet.imbalance import BalanceWatch, Reading
+from moescope_collector.analysis.rules.fleet.senders import Report, Roster, Sender
+from moescope_collector.analysis.rules.fleet.slow_rank import Suspect, Suspects
 
 INDEX = "memory.json"
 

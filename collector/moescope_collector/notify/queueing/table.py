@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.delivery import Delivery
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.store.database import Database
 
 TIMES = ("created", "updated", "due")

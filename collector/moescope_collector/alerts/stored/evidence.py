@@ -8,12 +8,12 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from moescope_collector.alerts.monitor import Monitor, Score
+from moescope_collector.alerts.judging.monitor import Monitor, Score
 from moescope_collector.alerts.settings import PinnedBaseline
 from moescope_collector.analysis.history import History, Span
-from moescope_collector.analysis.rules.imbalance import GpuLoad
-from moescope_collector.analysis.rules.senders import SPAN_S, Report
-from moescope_collector.analysis.rules.short_spans import short_span_starts
+from moescope_collector.analysis.rules.fleet.imbalance import GpuLoad
+from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report
+from moescope_collector.analysis.rules.fleet.short_spans import short_span_starts
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import Database
 from moescope_collector.store.history import find_routing, to_history

@@ -10,9 +10,9 @@ from statistics import median, median_low
 from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.fleet_thresholds import FleetThresholds
-from moescope_collector.analysis.rules.imbalance import GpuLoad
-from moescope_collector.analysis.rules.senders import Report
+from moescope_collector.analysis.rules.thresholds import Thresholds
+from moescope_collector.analysis.rules.fleet.imbalance import GpuLoad
+from moescope_collector.analysis.rules.fleet.senders import Report
 
 RULE = "SlowRank"
 DEVIATIONS = 6  # median absolute ones, of the peers' times
@@ -32,7 +32,7 @@ Suspects = dict[tuple[str, int], Suspect]  # by replica and rank
 
 
 def watch_ranks(
-    suspects: Suspects, reports: Sequence[Report], loads: Sequence[GpuLoad], limits: FleetThresholds
+    suspects: Suspects, reports: Sequence[Report], loads: Sequence[GpuLoad], limits: Thresholds
 ) -> Suspects:
     """Takes in one step. A rank that was not timed in it counts as well."""
     gpu_picks = {load.replica: load.gpu_picks for load in loads}
@@ -86,7 +86,7 @@ def _outliers(peers: list[Report], served: list[float], limit: float) -> Iterato
             yield peer.rank, Suspect(f"{name} arrives late, and the others wait for it: {times}", ratio)
 
 
-def judge_ranks(suspects: Suspects, limits: FleetThresholds) -> list[Finding]:
+def judge_ranks(suspects: Suspects, limits: Thresholds) -> list[Finding]:
     longest = sorted(suspects.items(), key=lambda pair: (-pair[1].bad_spans, pair[0]))[:MAX_FINDINGS]
     return [
         Finding(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from moescope_collector.alerts.alert import Alert, matches
-from moescope_collector.notify.delivery import Delivery, Episode, Kind, episode, group_key
+from moescope_collector.notify.queueing.delivery import Delivery, Episode, Kind, episode, group_key
 
 SEVERITIES = ("info", "warning", "critical")
 MAX_PENDING = 1000  # for each receiver; further groups wait for room

@@ -1,0 +1,1 @@
+"""From evidence to alerts, with no clock and no store, so that a backtest runs the very same code."""

@@ -1,0 +1,1 @@
+"""What alerting reads from ClickHouse and keeps there."""

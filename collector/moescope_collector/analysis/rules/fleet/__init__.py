@@ -1,0 +1,1 @@
+"""The rules on ranks, GPUs and the telemetry itself."""

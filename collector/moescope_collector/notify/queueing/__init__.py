@@ -1,0 +1,1 @@
+"""What each receiver is owed, and the durable record of it."""

@@ -1,0 +1,1 @@
+"""Requests to receivers, and what follows each answer."""
