@@ -5,18 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moescope_collector.alerts.judging import memory
 from moescope_collector.alerts.backtest import Backtest
+from moescope_collector.alerts.judging import memory
 from moescope_collector.alerts.judging.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.blame import Push, blame_requests, blame_tenants
 from moescope_collector.analysis.history import Span
 from moescope_collector.analysis.rules.fleet import senders
-from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.analysis.rules.fleet.imbalance import GpuLoad, judge_balance, watch_balance
 from moescope_collector.analysis.rules.fleet.senders import Report
 from moescope_collector.analysis.rules.fleet.short_spans import short_span_starts
 from moescope_collector.analysis.rules.fleet.slow_rank import judge_ranks, watch_ranks
+from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_schema.balance import balance
 
 LIMITS = Thresholds()

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from inbox import Inbox
-from moescope_collector.alerts.live import lease
-from moescope_collector.alerts.live import store_down
+from moescope_collector.alerts.live import lease, store_down
 from moescope_collector.alerts.settings import SEVERITIES, THRESHOLDS
 from moescope_collector.errors import UserError
 from moescope_collector.settings import load_settings

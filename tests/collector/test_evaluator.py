@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from moescope_collector.alerts.stored import records
-from moescope_collector.alerts.stored import evidence
+from moescope_collector.alerts.stored import evidence, records
 from moescope_collector.alerts.stored.backtest import StoredBacktest
 from moescope_collector.analysis.rules import routing
 from moescope_collector.store.clickhouse import Store

@@ -10,8 +10,8 @@ import pytest
 
 from inbox import BASE, NOW, alert
 from moescope_collector.errors import UserError
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.webhook import payload
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.receivers import receivers_in, route_of
 from moescope_collector.settings import load_settings
 from support import MOESCOPE, ROOT, environment, free_port, moescope, only_message

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from inbox import BASE, NOW, Inbox, alert
-from moescope_collector.notify.sending import post
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats import slack
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.receivers import send
+from moescope_collector.notify.sending import post
 from moescope_collector.notify.settings import NotifySettings
 from support import free_port
 

@@ -12,12 +12,10 @@ from standardwebhooks import Webhook
 from clickhouse_server import clickhouse_server
 from inbox import BASE, alert
 from moescope_collector.monitoring import REGISTRY
-from moescope_collector.notify.sending import courier
 from moescope_collector.notify import notifier
-from moescope_collector.notify.queueing import outbox
-from moescope_collector.notify.sending import post
-from moescope_collector.notify.queueing import table
 from moescope_collector.notify.notifier import Notifier
+from moescope_collector.notify.queueing import outbox, table
+from moescope_collector.notify.sending import courier, post
 from moescope_collector.notify.settings import NotifySettings
 from moescope_collector.store.database import Database
 from moescope_collector.store.migrations import migrate

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 
-from moescope_collector.alerts.stored import records
-from moescope_collector.alerts.live import metrics
 from moescope_collector.alerts.alert import Alert
 from moescope_collector.alerts.explaining.causes import Causes
-from moescope_collector.alerts.judging.lifecycle import Change, Sighting, advance
-from moescope_collector.alerts.live.model import LOOK_BACK_S, LiveModel
-from moescope_collector.alerts.settings import SEVERITIES, AlertSettings
-from moescope_collector.alerts.live.sql_rules import FAILED, FAILING_S, RunningRule
 from moescope_collector.alerts.explaining.wording import explained
+from moescope_collector.alerts.judging.lifecycle import Change, Sighting, advance
+from moescope_collector.alerts.live import metrics
+from moescope_collector.alerts.live.model import LOOK_BACK_S, LiveModel
+from moescope_collector.alerts.live.sql_rules import FAILED, FAILING_S, RunningRule
+from moescope_collector.alerts.settings import SEVERITIES, AlertSettings
+from moescope_collector.alerts.stored import records
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S
 from moescope_collector.store.clickhouse import Store
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from moescope_collector.alerts.live import metrics
 from moescope_collector.alerts.evaluator import Evaluator
+from moescope_collector.alerts.live import metrics
 from moescope_collector.alerts.live.lease import RENEW_S, Lease
 from moescope_collector.alerts.live.store_down import StoreWatch
 from moescope_collector.notify.notifier import Notifier

@@ -19,7 +19,6 @@ from pydantic import (
 
 from moescope_collector.alerts.alert import Severity, matches
 from moescope_collector.analysis.rules.thresholds import Thresholds
-from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.notify.settings import Interval, Matchers, RepeatInterval
 from moescope_schema.addresses import checked_url
 

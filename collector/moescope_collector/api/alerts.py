@@ -11,11 +11,11 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from moescope_collector.alerts.alert import Alert, State
-from moescope_collector.alerts.stored.records import read_alerts
 from moescope_collector.alerts.explaining.runbooks import CONTENT_SECURITY_POLICY, runbooks_page
+from moescope_collector.alerts.explaining.wording import RUNBOOKS_PATH
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.alerts.stored.backtest import StoredBacktest, choose_model
-from moescope_collector.alerts.explaining.wording import RUNBOOKS_PATH
+from moescope_collector.alerts.stored.records import read_alerts
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.queries import MAX_SQL_REQUEST_BYTES, unavailable

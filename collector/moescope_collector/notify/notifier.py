@@ -8,11 +8,11 @@ from pathlib import Path
 
 from moescope_collector.alerts.alert import Alert
 from moescope_collector.notify import metrics
-from moescope_collector.notify.sending.courier import Courier
 from moescope_collector.notify.queueing.delivery import Delivery, Episode, episode
 from moescope_collector.notify.queueing.grouping import drop, plan
 from moescope_collector.notify.queueing.outbox import Outbox
 from moescope_collector.notify.receivers import receivers_in, route_of
+from moescope_collector.notify.sending.courier import Courier
 from moescope_collector.notify.settings import NotifySettings
 from moescope_collector.store.database import Database
 

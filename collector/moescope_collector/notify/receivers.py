@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from moescope_collector.errors import UserError
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats import alertmanager, pagerduty, slack, webhook
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.queueing.grouping import Route
-from moescope_collector.notify.sending.post import Answer, Request, post
 from moescope_collector.notify.secret import KEY_PREFIX, Secret, SecretUrl, SigningSecret
+from moescope_collector.notify.sending.post import Answer, Request, post
 from moescope_collector.notify.settings import Alertmanager, NotifySettings, Receiver, Webhook
 from moescope_collector.settings import secret_variable
 

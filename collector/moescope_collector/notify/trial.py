@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.sending.courier import PACE_S
 from moescope_collector.notify.queueing.delivery import Delivery, Kind
-from moescope_collector.notify.sending.post import Answer
 from moescope_collector.notify.receivers import send
+from moescope_collector.notify.sending.courier import PACE_S
+from moescope_collector.notify.sending.post import Answer
 from moescope_collector.notify.settings import Receiver
 
 

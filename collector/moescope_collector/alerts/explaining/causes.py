@@ -7,17 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.alerts.stored.evidence import read_gpu_loads, read_spans
 from moescope_collector.alerts.judging.monitor import Monitor
+from moescope_collector.alerts.stored.evidence import read_gpu_loads, read_spans
 from moescope_collector.analysis.blame import Push, blame_requests, blame_tenants
 from moescope_collector.analysis.divergence import Difference, tally
 from moescope_collector.analysis.history import Span
-from moescope_collector.analysis.rules.fleet import imbalance
-from moescope_collector.analysis.rules.fleet import slow_rank
-from moescope_collector.analysis.rules.fleet import telemetry
 from moescope_collector.analysis.rules.episodes import firing
 from moescope_collector.analysis.rules.experts import largest_moves
 from moescope_collector.analysis.rules.finding import Finding, Move
+from moescope_collector.analysis.rules.fleet import imbalance, slow_rank, telemetry
 from moescope_collector.cache.gateway import expert_names
 from moescope_collector.store.database import Database
 

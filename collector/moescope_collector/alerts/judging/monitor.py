@@ -13,12 +13,9 @@ from moescope_collector.alerts.judging.lifecycle import RECOVERED, Sighting
 from moescope_collector.alerts.judging.memory import Memory, Routed
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
-from moescope_collector.analysis.rules.fleet import imbalance
 from moescope_collector.analysis.rules import routing
-from moescope_collector.analysis.rules.fleet import senders
-from moescope_collector.analysis.rules.fleet import slow_rank
-from moescope_collector.analysis.rules.fleet import telemetry
 from moescope_collector.analysis.rules.episodes import DROPS
+from moescope_collector.analysis.rules.fleet import imbalance, senders, slow_rank, telemetry
 from moescope_collector.analysis.rules.fleet.imbalance import BalanceWatch, GpuLoad
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report
 from moescope_collector.analysis.rules.thresholds import Thresholds

@@ -2,12 +2,11 @@
 
 from functools import partial
 
-from moescope_collector.alerts.stored import records
-from moescope_collector.alerts.stored import evidence
 from moescope_collector.alerts.judging import memory
-from moescope_collector.alerts.live.metrics import Guard
 from moescope_collector.alerts.judging.monitor import Monitor
+from moescope_collector.alerts.live.metrics import Guard
 from moescope_collector.alerts.settings import AlertSettings
+from moescope_collector.alerts.stored import evidence, records
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report, complete_at_s
 from moescope_collector.store.clickhouse import Store

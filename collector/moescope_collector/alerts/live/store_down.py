@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from moescope_collector.alerts.alert import Alert
+from moescope_collector.alerts.explaining.wording import explained
 from moescope_collector.alerts.judging.lifecycle import Sighting, advance
 from moescope_collector.alerts.live.metrics import Guard
-from moescope_collector.alerts.explaining.wording import explained
 from moescope_collector.analysis.rules.finding import Finding
 from moescope_collector.notify.notifier import Notifier
 from moescope_collector.settings import Settings

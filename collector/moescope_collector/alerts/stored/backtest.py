@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cache
 
-from moescope_collector.alerts.stored import evidence
 from moescope_collector.alerts.backtest import Backtest
 from moescope_collector.alerts.judging.memory import Memory
 from moescope_collector.alerts.judging.monitor import Monitor
 from moescope_collector.alerts.settings import AlertSettings
+from moescope_collector.alerts.stored import evidence
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S
 from moescope_collector.errors import UserError

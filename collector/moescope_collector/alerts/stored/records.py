@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from moescope_collector.alerts.judging import memory
 from moescope_collector.alerts.alert import Alert
+from moescope_collector.alerts.judging import memory
 from moescope_collector.alerts.judging.monitor import Score
 from moescope_collector.store.database import Database
 

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.text import annotations, encoded, links, rfc3339
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import Alertmanager
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.queueing.delivery import Delivery, group_key
 from moescope_collector.notify.formats import text
+from moescope_collector.notify.queueing.delivery import Delivery, group_key
 from moescope_collector.notify.queueing.grouping import SEVERITIES, rank
 from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import PagerDuty

@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import quote
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.text import (
     cut,
     encoded,
@@ -16,6 +15,7 @@ from moescope_collector.notify.formats.text import (
     subject,
     summary,
 )
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import Slack
 

@@ -7,10 +7,10 @@ import time
 from typing import Any
 
 from moescope_collector.alerts.alert import Alert
-from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.formats.text import annotations, common, encoded, first_within, rfc3339
-from moescope_collector.notify.sending.post import Request
+from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.secret import signing_keys
+from moescope_collector.notify.sending.post import Request
 from moescope_collector.notify.settings import Webhook
 
 MAX_ALERT_BYTES = 800_000  # nginx takes 1 MB unless it is told otherwise

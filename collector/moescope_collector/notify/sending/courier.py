@@ -6,8 +6,8 @@ import time
 from moescope_collector.notify import metrics
 from moescope_collector.notify.queueing.delivery import Delivery
 from moescope_collector.notify.queueing.grouping import Route
-from moescope_collector.notify.sending.post import Answer
 from moescope_collector.notify.receivers import send
+from moescope_collector.notify.sending.post import Answer
 from moescope_collector.notify.settings import Receiver
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 1, 60

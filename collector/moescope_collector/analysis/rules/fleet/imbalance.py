@@ -53,9 +53,7 @@ class BalanceWatch(NamedTuple):
         return self.low_spans >= SPANS_TO_ACCEPT
 
 
-def watch_balance(
-    watch: BalanceWatch | None, loads: Sequence[GpuLoad], limits: Thresholds
-) -> BalanceWatch:
+def watch_balance(watch: BalanceWatch | None, loads: Sequence[GpuLoad], limits: Thresholds) -> BalanceWatch:
     """Takes in one step. Low ones stay out of the baseline, until they last long enough to replace it."""
     if watch is None or watch.is_accepted:
         watch = BalanceWatch()

@@ -10,9 +10,9 @@ from statistics import median, median_low
 from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.analysis.rules.fleet.imbalance import GpuLoad
 from moescope_collector.analysis.rules.fleet.senders import Report
+from moescope_collector.analysis.rules.thresholds import Thresholds
 
 RULE = "SlowRank"
 DEVIATIONS = 6  # median absolute ones, of the peers' times

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from moescope_collector.analysis.rules.finding import Finding
-from moescope_collector.analysis.rules.thresholds import Thresholds
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report, Roster, Sender, is_in_each_step
+from moescope_collector.analysis.rules.thresholds import Thresholds
 
 RULE = "TelemetryBroken"
 SETTLING_S = 90  # a replica's ranks may start, or stop, this far apart
@@ -82,9 +82,7 @@ def _patience_s(sender: Sender, limits: Thresholds) -> float:
     return max(limits.silent_s, 3 * sender.window_s)
 
 
-def judge_telemetry(
-    roster: Roster, limits: Thresholds, listening_s: float, now_s: float
-) -> list[Finding]:
+def judge_telemetry(roster: Roster, limits: Thresholds, listening_s: float, now_s: float) -> list[Finding]:
     """At most one finding for each replica. Silence is confirmed only by the time since `listening_s`."""
     gone = departed(roster, limits, now_s)
     findings = (
