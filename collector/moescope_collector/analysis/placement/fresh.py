@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
-from moescope_collector.analysis.placement.geometry import Geometry, Ids
+from moescope_collector.analysis.placement.geometry import Geometry, Ids, Mask
 from moescope_collector.analysis.placement.packing import pack
 from moescope_collector.analysis.placement.scores import layer_balances
 from moescope_collector.analysis.placement.search import search
@@ -66,7 +65,7 @@ def _even(loads: Grid, geometry: Geometry, group_size: int, copy_discount: float
     packed = packer(loads)
     held, balances = packed.copy(), layer_balances(loads, packed, gpus)
 
-    def improve(rows: NDArray[np.bool_], starts: int) -> None:
+    def improve(rows: Mask, starts: int) -> None:
         if rows.any():
             held[rows] = _searched(loads[rows], held[rows], geometry, packer, starts)
 

@@ -10,6 +10,8 @@ from moescope_collector.analysis.history import Grid
 from moescope_collector.errors import UserError
 
 Ids = NDArray[np.intp]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 MAX_SLOTS = 2048
 MAX_TOTAL_SLOTS = 2**17  # over all layers

@@ -1,11 +1,17 @@
 """Makes a plan in force valid, or gives it another plan's nodes and copies, in few moves."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
-from moescope_collector.analysis.placement.geometry import EMPTY, Geometry, Ids, copies_of, sum_by_expert
-from moescope_schema.balance import even_slot_loads, gpu_loads
+from moescope_collector.analysis.placement.geometry import (
+    EMPTY,
+    Geometry,
+    Ids,
+    Mask,
+    copies_of,
+    sum_by_expert,
+)
+from moescope_schema.balance import gpu_loads
 
 
 def homes(guide: Ids, in_force: Ids, geometry: Geometry, experts: int) -> Ids:
@@ -24,7 +30,7 @@ def homes(guide: Ids, in_force: Ids, geometry: Geometry, experts: int) -> Ids:
     return np.take_along_axis(node_of_set, sets[:, :-1], axis=1).repeat(group_size, axis=1)
 
 
-def keeps_groups(plan: Ids, geometry: Geometry, experts: int) -> NDArray[np.bool_]:
+def keeps_groups(plan: Ids, geometry: Geometry, experts: int) -> Mask:
     """`[layers]`: whether every group is in one node, and every node has as many."""
     by_node = np.where(plan == EMPTY, EMPTY, plan // (experts // geometry.groups))
     groups = np.count_nonzero(copies_of(by_node.reshape(len(plan) * geometry.nodes, -1), geometry.groups), 1)
@@ -50,7 +56,7 @@ def mend(loads: Grid, in_force: Ids, geometry: Geometry, home: Ids, wanted: Ids)
         wanted[rows[~fits], experts[~fits]] -= 1
 
 
-def _is_repeat(plan: Ids, geometry: Geometry) -> NDArray[np.bool_]:
+def _is_repeat(plan: Ids, geometry: Geometry) -> Mask:
     """`[layers, slots]`: whether an earlier slot of the GPU holds the same expert."""
     by_gpu = plan.reshape(-1, geometry.per_gpu)
     order = np.argsort(by_gpu, axis=1, kind="stable")
@@ -65,7 +71,7 @@ def _next_copy(loads: Grid, held: Ids, geometry: Geometry, home: Ids, lacking: I
     node = gpu * geometry.nodes // geometry.gpus
     copies = copies_of(held, loads.shape[1])
     shares, total = loads / (copies + 1), loads.sum(axis=1, keepdims=True)
-    slot_loads = even_slot_loads(loads, held)
+    slot_loads = (loads / np.maximum(copies, 1))[row, held] * (held != EMPTY)
     others = gpu_loads(slot_loads, geometry.gpus)[:, gpu] - slot_loads  # of the slot's GPU, without it
 
     # Experts with no copy go first, then the busiest: into an empty slot, or else over a copy too many.

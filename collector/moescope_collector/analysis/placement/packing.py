@@ -12,14 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
-from moescope_collector.analysis.placement.geometry import EMPTY, Ids
-
-Floats = NDArray[np.float32]
+from moescope_collector.analysis.placement.geometry import EMPTY, Floats, Ids
 
 # Of a heavy GPU, in each round: later ones serve the worst.
 PARTNERS = (1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 8, 11, 11)
 FIRST_CAUTION, LAST_CAUTION = 0.1, 1e-3  # how much a change of load counts, beside the load itself
 MAX_OFFERS = 12  # of a GPU's slots, in one round
+MOST_DISCOUNTED = 4  # copies. Past that, a larger discount would starve the hottest experts
 FILLS_A_GPU = 0.6  # of its fair load: a copy this busy sets the peak, so its claim is never discounted
 
 
@@ -63,7 +62,8 @@ def _copies(loads: Grid, gpus: int, slots: int, discount: float) -> Ids:
         busiest = first + claims.argmax(axis=1)
         copies[busiest] = count = copies[busiest] + 1
         share = loads.take(busiest) * (1 / count + 1e-6)  # in a tie, one more copy relieves all the others
-        claim = np.where(share > FILLS_A_GPU * experts / gpus, share, share / count**discount)
+        discounted = share / np.minimum(count, MOST_DISCOUNTED) ** discount
+        claim = np.where(share > FILLS_A_GPU * experts / gpus, share, discounted)
         claims.put(busiest, np.where(count < gpus, claim, -1))
     return copies.reshape(rows, experts)
 

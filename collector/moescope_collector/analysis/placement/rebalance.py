@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
 from moescope_collector.analysis.placement.fresh import relative
-from moescope_collector.analysis.placement.geometry import Geometry, Ids, copies_of
+from moescope_collector.analysis.placement.geometry import Geometry, Ids, Mask, copies_of
 from moescope_collector.analysis.placement.mending import homes, keeps_groups, mend
 from moescope_collector.analysis.placement.scores import layer_balances, noise
 from moescope_collector.analysis.placement.search import Path, search
@@ -16,6 +15,7 @@ from moescope_collector.errors import UserError
 # Moving this share of a layer's slots has to win as much as its noise. Being a price, and not a share of the
 # gain, it leaves a plan alone that it has just made.
 MOVES_PER_NOISE = 0.04
+MOST_NOISE = 0.013  # in that price. With two slots on a GPU, noise would make moves too dear to be made
 DISCOUNT = 0.7  # on that many moves, once serving is to be disturbed anyway
 CLEAR_GAIN = 3  # times its noise, for a layer to change when the model as a whole need not
 
@@ -24,7 +24,7 @@ CLEAR_GAIN = 3  # times its noise, for a layer to change when the model as a who
 class Rebalance:
     proposed: Ids  # [layers, slots]
     unchanged: Ids  # the plan in force, but for what it takes to make it valid and no worse
-    changes: NDArray[np.bool_]  # [layers], where the gain is beyond noise
+    changes: Mask  # [layers], where the gain is beyond noise
     gain: float  # in balance, that was on offer before noise and the budget were considered
     noise: float
 
@@ -48,8 +48,16 @@ def rebalance(
     fresh_homes = homes(fresh, in_force, geometry, experts)
     recast = mend(loads, in_force, geometry, fresh_homes, copies_of(fresh, experts))
     before, best = (layer_balances(loads, plan, gpus) for plan in (in_force, fresh))
-    paths = [search(loads, start, geometry, best, in_force) for start in (valid[is_routed], recast)]
-    price = noise(counts, fresh, gpus, with_sampling=False) / (MOVES_PER_NOISE * geometry.slots) + 1e-9
+    cheap_moves = MOVES_PER_NOISE * geometry.slots
+    price = np.minimum(noise(counts, fresh, gpus, with_sampling=False), MOST_NOISE) / cheap_moves + 1e-9
+    best_worth = np.full(len(loads), -np.inf)
+
+    def can_pay(balances: Grid, moves: Ids) -> Mask:
+        """Whether reaching the aim with no further move would beat every stop so far."""
+        cost = price * _charged(moves, cheap_moves)
+        return np.asarray(best - cost > np.maximum(best_worth, balances - cost, out=best_worth))
+
+    paths = [search(loads, start, geometry, best, in_force, can_pay) for start in (valid[is_routed], recast)]
 
     gains = layer_balances(loads, _best_buy(paths, price), gpus) - before
     chance = noise(counts, fresh, gpus, with_sampling=True) + 1e-9
@@ -58,7 +66,7 @@ def rebalance(
     changes[is_routed] = (gains > clear) | (np.minimum(gains, clear).mean() > chance.mean())
     proposed, unchanged = valid.copy(), valid
     enough = np.where(changes[is_routed], np.inf, before)
-    proposed[is_routed] = _best_buy(paths, price, enough, budget, MOVES_PER_NOISE * geometry.slots)
+    proposed[is_routed] = _best_buy(paths, price, enough, budget, cheap_moves)
     unchanged[is_routed] = _best_buy(paths, price, before, budget)
     changes &= (proposed != unchanged).any(axis=1)
     return Rebalance(proposed, unchanged, changes, float(gains.mean()), float(chance.mean()))
@@ -78,6 +86,10 @@ def _budget(max_moves: int | None, repairs: int, idle_repairs: int) -> float:
     return max(repairs, max_moves - idle_repairs)
 
 
+def _charged(moves: Ids, cheap_moves: float) -> Grid:
+    return np.asarray(moves - DISCOUNT * np.minimum(moves, cheap_moves))
+
+
 def _best_buy(
     paths: list[Path],
     price: Grid,
@@ -91,7 +103,7 @@ def _best_buy(
     """
     balances = np.minimum(np.concatenate([path.balances for path in paths]), enough)  # [stops, layers]
     moves = np.concatenate([path.moves for path in paths])
-    layer, charged = np.arange(moves.shape[1]), moves - DISCOUNT * np.minimum(moves, cheap_moves)
+    layer, charged = np.arange(moves.shape[1]), _charged(moves, cheap_moves)
 
     def stops_at(least_price: float) -> Ids:
         prices = np.maximum(price, least_price * (1 + 1e-6 * layer))  # so that like layers need not act alike

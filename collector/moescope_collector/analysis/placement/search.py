@@ -1,16 +1,17 @@
 """A local search that relieves the busiest GPU of every row, one change at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moescope_collector.analysis.history import Grid
-from moescope_collector.analysis.placement.geometry import Geometry, Ids, copies_of, sum_by_expert
+from moescope_collector.analysis.placement.geometry import Floats, Geometry, Ids, Mask
 
 MAX_STEPS = 400
+PATIENCE = 8  # steps that do not lower the peak, beside one for each GPU
 MAX_OFFERS = 12  # of the busiest GPU's slots, in one step
+MAX_PAIRS = 2**16  # of slots that are weighed at once, so that the arrays stay in the cache
 EFFORT = 0.5  # what any change costs, beside 1 for each slot that it is the first to move
 TOLERANCE = 2e-6  # of the strain: less is rounding
 # Of the aim. A very uneven start makes it pay to take a copy from a hot expert, but then the copies that are
@@ -21,50 +22,63 @@ SWAP, COPY_OUT, COPY_IN = range(3)  # a copy takes the place of another expert's
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """Every plan on the way. A row that has stopped repeats its last."""
+    """Every plan on the way. A row that has stopped repeats its last figures."""
 
     start: Ids  # [rows, slots]
-    balances: Grid  # [steps + 1, rows]
-    moves: Ids  # [steps + 1, rows]
-    edits: list[tuple[Ids, Ids, Ids]]  # for each step: rows, then two slots and their new experts for each
+    balances: Grid  # [steps, rows], before each step
+    moves: Ids  # [steps, rows]
+    edits: list[tuple[int, Ids, Ids, Ids]]  # a step, some rows, then two slots and their new experts for each
 
     def plan_after(self, steps: Ids) -> Ids:
         """`[rows, slots]`, each row after its own number of steps."""
         held = self.start.copy()
-        for step, (rows, slots, experts) in enumerate(self.edits):
+        for step, rows, slots, experts in self.edits:
             is_taken = step < steps[rows]
             held[rows[is_taken, None], slots[is_taken]] = experts[is_taken]
         return held
 
 
 def search(
-    loads: Grid, start: Ids, geometry: Geometry, aim: Grid | float = 1, in_force: Ids | None = None
+    loads: Grid,
+    start: Ids,
+    geometry: Geometry,
+    aim: Grid | float = 1,
+    in_force: Ids | None = None,
+    can_pay: Callable[[Grid, Ids], Mask] | None = None,
 ) -> Path:
     """Raises each row's balance towards its aim `[rows]`, sparing the slots that match `in_force`.
 
-    `start` must be valid, and experts stay in their nodes.
+    `start` must be valid, and experts stay in their nodes. `can_pay` is shown the balances and moves after
+    every step, and says which rows are worth going on with.
     """
-    held = start.copy()
-    mean = loads.sum(axis=1) / geometry.gpus
-    aims, peaks = mean / aim, np.zeros(len(held))
-    balances, moves = [], []
-    edits: list[tuple[Ids, Ids, Ids]] = []
-    rows, failures = np.arange(len(held)), np.zeros(len(held), np.intp)
+    held, rows = start.copy(), np.arange(len(start))
+    mean, peaks = loads.sum(axis=1) / geometry.gpus, np.zeros(len(held))
+    aims, thickest = mean / aim, np.inf if in_force is None else THICKEST
+    lowest, last_gain, last_change = np.full(len(held), np.inf), np.zeros_like(rows), np.zeros_like(rows)
+    moved, balances, moves, edits = np.zeros_like(rows), [], [], []
     stride = -(-geometry.per_gpu // MAX_OFFERS)
-    while len(rows):
-        is_moved = np.zeros(held.shape, bool) if in_force is None else held != in_force
-        step = _Step(loads[rows], held[rows], geometry, aims[rows], np.inf if in_force is None else THICKEST)
-        peaks[rows] = step.slot_gpu_loads.max(axis=1)
+    at_once = max(1, MAX_PAIRS * stride // (geometry.per_gpu * geometry.slots))
+    for turn in range(MAX_STEPS):
+        is_moved = np.ones(held.shape, bool) if in_force is None else held != in_force
+        for some in np.array_split(rows, -(-len(rows) // at_once)):
+            step = _Step(loads[some], held[some], geometry, aims[some], thickest)
+            helps, slots, experts = step.best_change(
+                step.busiest[:, turn % stride :: stride], ~is_moved[some]
+            )
+            peaks[some], changed = step.peaks, some[helps]
+            held[changed[:, None], slots[helps]], last_change[changed] = experts[helps], turn + 1
+            edits.append((turn, changed, slots[helps], experts[helps]))
         balances.append(mean / peaks)
-        moves.append(is_moved.sum(axis=1))
-        if len(edits) == MAX_STEPS:
+        moved[rows] = np.count_nonzero(is_moved[rows], axis=1)
+        moves.append(moved.copy())
+
+        last_gain[peaks < lowest], lowest = turn, np.minimum(peaks, lowest)
+        # Changes of copies can go round in a circle. Each GPU may share the peak, and need a turn of its own.
+        goes_on = (turn - last_gain < stride * (geometry.gpus + PATIENCE)) & (turn + 1 - last_change < stride)
+        if can_pay:
+            goes_on &= can_pay(balances[-1], moves[-1])
+        if not len(rows := rows[goes_on[rows]]):
             break
-        offers = step.busiest[:, len(edits) % stride :: stride]
-        helps, slots, experts = step.best_change(offers, ~is_moved[rows] * np.float32(in_force is not None))
-        held[rows[helps, None], slots[helps]] = experts[helps]
-        edits.append((rows[helps], slots[helps], experts[helps]))
-        failures[rows] = np.where(helps, 0, failures[rows] + 1)
-        rows = rows[failures[rows] < stride]
     return Path(start, np.array(balances), np.array(moves), edits)
 
 
@@ -76,20 +90,25 @@ class _Step:
     """
 
     def __init__(self, loads: Grid, held: Ids, geometry: Geometry, aims: Grid, thickest: float) -> None:
-        self.held, self.geometry, self.experts = held, geometry, loads.shape[1]
-        self.row = np.arange(len(held))[:, None]
-        self.copies = copies_of(held, self.experts)[self.row, held]
-        self.whole = loads[self.row, held]
-        self.share = self.whole / self.copies
-        by_gpu = self.share.reshape(len(held), geometry.gpus, -1).sum(axis=2)
-        self.slot_gpu_loads = by_gpu.repeat(geometry.per_gpu, axis=1)
-        self.over = self.slot_gpu_loads - aims[:, None]
-        self.thickest = thickest * aims[:, None]
+        self.held, self.geometry, self.row = held, geometry, np.arange(len(held))[:, None]
+        self.cells = held + self.row * loads.shape[1]  # each slot's expert, in a flat `[rows, experts]`
+        copies = np.bincount(self.cells.ravel(), minlength=loads.size).reshape(loads.shape)
+        shares = loads / copies
+        by_gpu = np.einsum("rgs->rg", shares.take(self.cells).reshape(len(held), geometry.gpus, -1))
+        self.peaks = by_gpu.max(axis=1)
         self.busiest = by_gpu.argmax(axis=1)[:, None] * geometry.per_gpu + np.arange(geometry.per_gpu)
+        self.over = (by_gpu - aims[:, None]).astype(np.float32).repeat(geometry.per_gpu, axis=1)
 
-    def best_change(self, offers: Ids, costs: NDArray[np.float32]) -> tuple[NDArray[np.bool_], Ids, Ids]:
+        # The load of each of the expert's copies: as it is, with one copy more, and with one fewer
+        thicker = loads / np.maximum(copies - 1, 1)
+        self.share, self.thinner, self.thicker = (
+            each.astype(np.float32).take(self.cells) for each in (shares, loads / (copies + 1), thicker)
+        )
+        self.is_spare = ((copies > 1) & (thicker <= thickest * aims[:, None])).take(self.cells)
+
+    def best_change(self, offers: Ids, is_unmoved: Mask) -> tuple[Mask, Ids, Ids]:
         """Whether any helps `[rows]`, and the best one's slots and their new experts, each `[rows, 2]`."""
-        rates = self._rates(offers, costs)  # [rows, kinds, offers, slots]
+        rates = self._rates(offers, is_unmoved.astype(np.float32))  # [rows, kinds, offers, slots]
         by_row = rates.reshape(len(rates), -1)
         best = by_row.argmin(axis=1)
         kind, offer, other = np.unravel_index(best, rates.shape[1:])
@@ -100,52 +119,47 @@ class _Step:
         helps = by_row[row, best] < -TOLERANCE * _strain(self.over[row, slots[:, 0]]) - 1e-12
         return helps, slots, np.where(stays, before, before[:, ::-1])
 
-    def _rates(self, offers: Ids, costs: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _rates(self, offers: Ids, costs: Floats) -> Floats:
         """The change in strain for each move spent."""
-        thinner = self.whole / (self.copies + 1)
-        thicker = self.whole / np.maximum(self.copies - 1, 1)
-        strain = _strain(self.over)
+        rest, strain = self.over - self.share, _strain(self.over)
         # What one copy more, or one fewer, does to the other GPUs that hold the slot's expert
-        relief = self._over_copies(_strain(self.over - self.share + thinner) - strain)
-        burdens = _strain(self.over - self.share + thicker) - strain
-        is_spare = (self.copies > 1) & (thicker <= self.thickest)
-        burden = np.where(is_spare, self._over_copies(burdens) - burdens, np.inf)
+        relief = self._over_copies(_strain(rest + self.thinner) - strain)
+        burdens = _strain(rest + self.thicker) - strain
+        burden = np.where(self.is_spare, self._over_copies(burdens) - burdens, np.inf)
 
-        values = (self.over - self.share, self.share, thinner, strain, relief, burden, costs)
-        floats: list[NDArray[Any]] = [each.astype(np.float32) for each in values]
-        rest, share, thinner, strain, relief, burden, cost = (each[:, None] for each in floats)
+        values = (rest, self.share, self.thinner, strain, relief, burden, costs)
+        rest, share, thinner, strain, relief, burden, cost = (each[:, None] for each in values)
         my_rest, my_share, my_thinner, my_strain, my_relief, my_burden, my_cost = (
-            each[self.row, offers][..., None] for each in floats
+            each[self.row, offers][..., None] for each in values
         )
+        rates = np.empty((len(offers), 3, offers.shape[1], self.geometry.slots), np.float32)
         swap = _strain(my_rest + share) + _strain(rest + my_share) - my_strain - strain
+        np.divide(swap, EFFORT + cost + my_cost, out=rates[:, SWAP])
         copy_out = _strain(rest + my_thinner) + (burden - strain) + my_relief
+        np.divide(copy_out, EFFORT + cost, out=rates[:, COPY_OUT])
         copy_in = _strain(my_rest + thinner) + (my_burden - my_strain) + relief
+        np.divide(copy_in, EFFORT + my_cost, out=rates[:, COPY_IN])
+        self._bar(rates, offers)
+        return rates
 
-        cannot_give, cannot_take = self._barred(offers)
-        return np.stack(
-            [
-                np.where(cannot_give | cannot_take, np.inf, swap / (EFFORT + cost + my_cost)),
-                np.where(cannot_give, np.inf, copy_out / (EFFORT + cost)),
-                np.where(cannot_take, np.inf, copy_in / (EFFORT + my_cost)),
-            ],
-            axis=1,
+    def _over_copies(self, values: Floats) -> Floats:
+        return np.bincount(self.cells.ravel(), values.ravel()).astype(np.float32).take(self.cells)
+
+    def _bar(self, rates: Floats, offers: Ids) -> None:
+        """Rules out the changes by which an expert would land on a GPU that holds it, or leave its node."""
+        gpus, nodes, rows = self.geometry.gpus, self.geometry.nodes, len(rates)
+        mine = self.held[self.row, self.busiest]
+        row, own, slot = np.unravel_index(  # every copy of an expert that the busiest GPU holds
+            np.flatnonzero(mine[..., None] == self.held[:, None]), (*mine.shape, self.geometry.slots)
         )
-
-    def _over_copies(self, values: Grid) -> Grid:
-        return np.asarray(sum_by_expert(self.held, values, self.experts)[self.row, self.held])
-
-    def _barred(self, offers: Ids) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Where an expert would leave its node, or land on a GPU that holds it."""
-        gpus, slots, per_gpu = self.geometry.gpus, self.geometry.slots, self.geometry.per_gpu
-        node = np.arange(slots) * self.geometry.nodes // slots
-        is_far = node != node[offers[:, :1]]
-        has_offer = np.zeros((*offers.shape, gpus), bool)
-        has_offer.put(
-            np.flatnonzero(self.held[self.row, offers, None] == self.held[:, None]) // per_gpu, True
-        )
-        is_on_busiest = copies_of(self.held[self.row, self.busiest], self.experts)[self.row, self.held] > 0
-        return has_offer.repeat(per_gpu, axis=2) | is_far[:, None], (is_on_busiest | is_far)[:, None]
+        rates[row, SWAP, :, slot] = rates[row, COPY_IN, :, slot] = np.inf
+        found, offer = np.nonzero(offers[row] == self.busiest[row, own, None])
+        by_gpu = rates.reshape(*rates.shape[:3], gpus, -1)
+        by_gpu[row[found], : COPY_OUT + 1, offer, slot[found] // self.geometry.per_gpu] = np.inf
+        row, node = np.nonzero(np.arange(nodes) != offers[:, :1] * nodes // self.geometry.slots)
+        rates.reshape(rows, -1, nodes, self.geometry.slots // nodes)[row, :, node] = np.inf
 
 
-def _strain(over: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(np.square(np.maximum(over, 0)))
+def _strain(over: Floats) -> Floats:
+    positive = np.maximum(over, 0)
+    return np.square(positive, out=positive)
