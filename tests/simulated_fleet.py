@@ -68,9 +68,9 @@ class Fleet:
         self.settings = AlertSettings.model_validate(settings)
         self.evaluator = Evaluator(self.store, self.settings, URL, AtOnce(), lambda: None, self.now_s)
 
-    def window(self, traffic=STEADY, offset_s=5, **fields):
+    def window(self, traffic=STEADY, offset_s=5, model=None, **fields):
         """One that ends in the present span."""
-        return engine_window(self.model, traffic, self.now_s + offset_s, self.random, **fields)
+        return engine_window(model or self.model, traffic, self.now_s + offset_s, self.random, **fields)
 
     def send(self, spans, windows=None):
         """Stores so many spans, with no evaluation. `windows` makes those of one."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from moescope_collector.alerts.live.model import LiveModel
 from moescope_collector.alerts.stored import evidence, records
 from moescope_collector.alerts.stored.backtest import StoredBacktest
 from moescope_collector.analysis.rules import routing
@@ -400,13 +401,32 @@ def test_a_gateway_drifts_by_the_names_of_its_models_and_is_never_silent(store):
     )
 
 
-def test_a_failing_model_stops_no_other(store, name, monkeypatch, messages):
-    fleet, read_reports = Fleet(store, name), evidence.read_reports
-    other = Fleet(store, "broken")
-    other.send(23)
+@pytest.mark.parametrize("part", ["look", "judge"])
+def test_a_failing_model_stops_no_other(store, name, monkeypatch, messages, part):
+    fleet, works = Fleet(store, name), getattr(LiveModel, part)
+    fleet.send(20, lambda: [fleet.window(), fleet.window(model="broken")])
+    fleet.evaluate()
     monkeypatch.setattr(
-        evidence, "read_reports", lambda *given: 1 / (given[1] != "broken") and read_reports(*given)
+        LiveModel, part, lambda model, *given: works(model, *given) if model.name == name else 1 / 0
     )
-    fleet.send(20)
-    drifting(fleet)
+    fleet.run(3, lambda: [fleet.window(DRIFTED), fleet.window(model="broken")])
     assert (fleet.firing(), ["of broken" in each for each in messages()]) == (["RoutingDrift"], [True])
+
+
+def test_models_share_their_queries_and_keep_their_own_alerts(fleet, store, monkeypatch):
+    def windows(traffic):
+        slow = [fleet.window(DRIFTED, model="slow", length_s=20)] * (fleet.now_s % 20 == 0)
+        return [*(fleet.window(DRIFTED, model=f"other-{n}") for n in range(3)), fleet.window(traffic), *slow]
+
+    fleet.send(24, lambda: windows(STEADY))
+    fleet.run(2, lambda: windows(STEADY))
+    queries, read = [], store.database.read
+    monkeypatch.setattr(
+        store.database, "read", lambda name, **given: queries.append(name) or read(name, **given)
+    )
+    fleet.run(3, lambda: windows(DRIFTED), together=1)
+    assert [queries.count(f"alerts/{each}") for each in ("reports", "routing")] == [3, 3]
+    assert [(each.labels["model"], each.state) for each in fleet.evaluator.alerts(fleet.now_s)] == [
+        (fleet.model, "firing")
+    ]
+    assert len(rows(store, "SELECT DISTINCT model FROM moe_drift")) == 5

@@ -9,7 +9,7 @@ from moescope_collector.alerts.alert import Alert
 from moescope_collector.alerts.explaining.causes import Causes
 from moescope_collector.alerts.explaining.wording import explained
 from moescope_collector.alerts.judging.lifecycle import Change, Sighting, advance
-from moescope_collector.alerts.live import metrics
+from moescope_collector.alerts.live import evaluation, metrics
 from moescope_collector.alerts.live.model import LOOK_BACK_S, LiveModel
 from moescope_collector.alerts.live.sql_rules import FAILED, FAILING_S, RunningRule
 from moescope_collector.alerts.settings import SEVERITIES, AlertSettings
@@ -18,6 +18,7 @@ from moescope_collector.analysis.rules.fleet.senders import SPAN_S
 from moescope_collector.store.clickhouse import Store
 
 RESOLVED_KEPT_S = 900  # so that the notifier hears of it, across a restart too
+GATHER_S = 5  # between evaluations of several models, so that more of them are due together
 
 Owner = tuple[str, str]  # "model" or "rule", and its name
 
@@ -45,12 +46,15 @@ class Evaluator:
         self._models: dict[str, LiveModel] = {}
         self._latest_s: dict[str, float] | None = None  # the end of each model's last window
         self._unstarted = {name for kind, name in self._open if kind == "model"}
-        self._search_s = now_s
+        self._search_s = self._gathered_s = now_s
 
     @property
     def due_s(self) -> float:
         waiting = (rule.due_s for rule in self._rules if rule.query is None)
-        return min([self._search_s, *waiting, *(model.due_s for model in self._models.values())])
+        return min([self._search_s, *waiting, *map(self._due_s, self._models.values())])
+
+    def _due_s(self, model: LiveModel) -> float:
+        return model.due_s if model.is_behind else max(model.due_s, self._gathered_s)
 
     def alerts(self, now_s: float) -> list[Alert]:
         """The pending, the firing and the recently resolved."""
@@ -65,11 +69,13 @@ class Evaluator:
                 yield
                 with self._guard("warm-up", name):
                     self._start(name, clock())
-        for model in sorted(self._models.values(), key=lambda each: each.due_s):
-            if model.due_s <= clock():
-                yield
-                with self._guard("evaluation", model.name), metrics.EVALUATION_SECONDS.time():
-                    self._evaluate(model, clock())
+        due = [each for each in self._models.values() if self._due_s(each) <= clock()]
+        if len(self._models) > 1 and any(not each.is_behind for each in due):
+            self._gathered_s = clock() + GATHER_S
+        for models in evaluation.in_groups(due, clock()):
+            yield
+            with self._guard("evaluation", models[0].name * (len(models) == 1)):
+                self._evaluate(models, clock())
         for running in self._rules:
             yield
             with self._guard(running.rule.name):
@@ -95,14 +101,17 @@ class Evaluator:
         self._models[name] = LiveModel(self._store, name, self._settings, self._guard, latest_s, now_s)
         self._unstarted.remove(name)
 
-    def _evaluate(self, model: LiveModel, now_s: float) -> None:
-        model.evaluate(now_s)
-        if model.is_behind:  # what came and went while nobody evaluated is no news
-            return
+    @metrics.EVALUATION_SECONDS.time()
+    def _evaluate(self, models: Sequence[LiveModel], now_s: float) -> None:
+        for model in evaluation.evaluate(self._store, models, self._guard, now_s):
+            with self._guard("alerts", model.name):
+                self._advance(model, now_s)
+
+    def _advance(self, model: LiveModel, now_s: float) -> None:
         monitor, open_alerts = model.monitor, list(self._open.get(("model", model.name), {}).values())
         why_ended = partial(monitor.why_ended, now_s=now_s)
         changes = advance(open_alerts, monitor.take_sightings(now_s), self._settings, now_s, why_ended)
-        self._store_changes(changes, Causes(self._store.database, monitor))
+        self._store_changes(changes, Causes(self._store.database, monitor, changes))
         model.save(now_s, has_changed=any(change.alert.fired_s for change in changes))
         if model.is_over and ("model", model.name) not in self._open:
             del self._models[model.name]

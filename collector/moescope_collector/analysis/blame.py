@@ -5,6 +5,12 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
+from moescope_collector.analysis.divergence import Vector
+from moescope_collector.analysis.history import Grid
+from moescope_collector.analysis.rules.finding import Move
+
 SHOWN = 5
 SMALLEST_SHARE = 0.02  # of the change, for a tenant to be named
 
@@ -24,6 +30,12 @@ class Culprit(NamedTuple):
     request_id: str
     share_of_change: float
     share_of_traffic: float
+
+
+def pushes_of(moves: Sequence[Move], expert_picks: Grid, layer_picks: Grid) -> Vector:
+    """Of each part of the traffic, from its picks of those experts and their layers: `[parts, moves]`."""
+    before, now = np.array([(move.before, move.now) for move in moves]).T
+    return np.asarray((expert_picks - before * layer_picks) @ ((now - before) / (now + before)))
 
 
 def blame_tenants(pushes: Sequence[Push], time_ratio: float) -> list[Culprit]:

@@ -31,6 +31,7 @@ Guard = Callable[[str], AbstractContextManager[None]]  # runs a rule, and decide
 
 
 class Score(NamedTuple):
+    model: str
     phase: str
     start_s: float
     layer_ids: list[int]
@@ -135,7 +136,8 @@ class Monitor:
             self._last_words += (
                 Sighting(each, self.model, phase) for each in verdict.findings if each.is_new_normal
             )
-            return verdict.drift and Score(phase, span.start_s, watch.layer_ids.tolist(), verdict.drift)
+            layer_ids = watch.layer_ids.tolist()
+            return verdict.drift and Score(self.model, phase, span.start_s, layer_ids, verdict.drift)
         return None
 
     def judge_gpus(self, loads: Sequence[GpuLoad]) -> None:

@@ -20,7 +20,7 @@ EVALUATED_AT = Gauge(
     "When the evaluator last finished a round.",
     registry=REGISTRY,
 )
-EVALUATION_SECONDS = Histogram("moescope_evaluation_seconds", "Time to evaluate a model.", registry=REGISTRY)
+EVALUATION_SECONDS = Histogram("moescope_evaluation_seconds", "Time of an evaluation.", registry=REGISTRY)
 FAILURES = Counter("moescope_evaluation_failures", "Evaluations that failed.", ["part"], registry=REGISTRY)
 
 

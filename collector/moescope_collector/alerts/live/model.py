@@ -1,12 +1,16 @@
-"""Follows one model in the store as its windows arrive."""
+"""Follows one model in the store as its windows arrive.
+
+An evaluation is `begin`, `look`, `judge` and `schedule`. `evaluation` makes the reads that lie between them.
+"""
 
 from functools import partial
 
 from moescope_collector.alerts.judging import memory
-from moescope_collector.alerts.judging.monitor import Monitor
+from moescope_collector.alerts.judging.monitor import Monitor, Score
 from moescope_collector.alerts.live.metrics import Guard
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.alerts.stored import evidence, records
+from moescope_collector.alerts.stored.evidence import Backlog, Evidence, Stretch
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.rules.fleet.senders import SPAN_S, Report, complete_at_s
 from moescope_collector.store.clickhouse import Store
@@ -14,6 +18,7 @@ from moescope_collector.store.clickhouse import Store
 LOOK_BACK_S = 600  # for senders, at the start and before one is called missing
 SAVE_EVERY_S = 300  # a restart judges the steps since then again
 RETRY_S = 2  # when a window that was due is not there
+UP_TO_DATE_STEPS = 4
 
 
 class LiveModel:
@@ -71,65 +76,70 @@ class LiveModel:
         """Its findings are then those of the past."""
         return self._has_unjudged_windows and self.monitor.complete_steps > 0
 
-    def evaluate(self, now_s: float) -> None:
-        """Judges the steps that are complete, or the first of them if they are many. Sets `due_s`."""
-        monitor = self.monitor
-        self.due_s = now_s + SPAN_S
-        is_expected = any(key[0] not in monitor.departed for key in monitor.memory.roster)
+    def is_up_to_date(self, now_s: float) -> bool:
+        """Then it has little to read, and of the same time as other models."""
+        lag_steps = abs(now_s - self.monitor.memory.cursor_s) / self.monitor.step_s
+        return self._broken is not None and lag_steps < UP_TO_DATE_STEPS
+
+    def begin(self, now_s: float) -> Stretch | None:
+        """The reports that may be new. None if there can be none."""
+        remembered, self.due_s = self.monitor.memory, now_s + SPAN_S
+        is_expected = any(key[0] not in self.monitor.departed for key in remembered.roster)
         if not (self._has_news or is_expected or self._has_unjudged_windows):
-            monitor.hear([], now_s)
-            return
-        since, reports = self._look(now_s)
-        if self.is_behind:
-            self._judge(since, reports)
-        if self.is_behind:
-            self.due_s = now_s
-        elif monitor.awaited or self._has_unjudged_windows:
-            complete_s = complete_at_s(monitor.awaited, self._next_end_s())
-            self.due_s = min(self.due_s, complete_s if complete_s > now_s else now_s + RETRY_S)
+            self.monitor.hear([], now_s)
+            return None
+        ends = (each.last.end_s for each in remembered.roster.values() if not each.is_late(now_s))
+        since = 0 if self._broken is None else min([remembered.cursor_s, *ends])
+        return Stretch(self.name, int(max(since, self._look_back_s(now_s))))
 
-    def _next_end_s(self) -> int:
-        monitor = self.monitor
-        return monitor.memory.cursor_s + (monitor.complete_steps + 1) * monitor.step_s
-
-    def _look(self, now_s: float) -> tuple[float, list[Report]]:
-        """All reports from some time on, and that time."""
-        monitor, far_s = self.monitor, self._look_back_s(now_s)
-        ends = (each.last.end_s for each in monitor.memory.roster.values() if not each.is_late(now_s))
-        since = far_s if self._broken is None else max(far_s, min([monitor.memory.cursor_s, *ends]))
-        was_deaf = self._broken is None or self._store.writer.problem is not None
-        reports = evidence.read_reports(self._database, self.name, since)
-        monitor.hear(reports, now_s, was_deaf=was_deaf)
+    def look(self, since: int, reports: list[Report], now_s: float) -> Backlog | None:
+        """Takes in those reports. Gives the steps that are complete, or the first ones if they are many."""
+        monitor, far_s = self.monitor, int(self._look_back_s(now_s))
+        monitor.hear(reports, now_s, was_deaf=self._broken is None or self._store.writer.problem is not None)
         broken = {str(each.finding.subject["replica"]) for each in monitor.broken_replicas(now_s)}
         # A rank's clock may be behind, or its goodbye late.
         if since > far_s and broken - (self._broken or set()):
-            monitor.hear(evidence.read_reports(self._database, self.name, far_s), now_s)
+            monitor.hear(self._read_reports(far_s), now_s)
         self._broken, self._has_news = broken, False
         self.latest_s = max([self.latest_s, *(each.end_s for each in reports[-1:])])
-        return since, reports
-
-    def _judge(self, reports_since: float, reports: list[Report]) -> None:
-        monitor, remembered = self.monitor, self.monitor.memory
+        if not self.is_behind:
+            return None
+        remembered = monitor.memory
         if monitor.complete_steps > evidence.STEPS_AT_ONCE:  # skips a gap
             next_s = evidence.next_span_s(self._database, self.name, remembered.cursor_s)
             remembered.cursor_s = min(next_s or evidence.END_OF_TIME, self._next_end_s() - monitor.step_s)
-        starts = range(remembered.cursor_s, evidence.END_OF_TIME, monitor.step_s)
-        if not (starts := starts[: min(monitor.complete_steps, evidence.STEPS_AT_ONCE)]):
-            return
-        until = starts[-1] + monitor.step_s
-        if starts[0] < reports_since:
-            reports = evidence.read_reports(self._database, self.name, starts[0], until)
-        self._store.rollups.catch_up()
-        found = evidence.read_evidence(self._database, monitor, until, reports)
+        if not (steps := min(monitor.complete_steps, evidence.STEPS_AT_ONCE)):
+            return None
+        until = remembered.cursor_s + steps * monitor.step_s
+        if remembered.cursor_s < since:
+            reports = self._read_reports(remembered.cursor_s, until)
+        return Backlog(monitor, until, reports)
+
+    def judge(self, until: int, found: Evidence) -> list[Score]:
+        monitor, remembered = self.monitor, self.monitor.memory
+        starts = range(remembered.cursor_s, until, monitor.step_s)
         scores = [score for start_s in starts for score in found.judge(self._database, monitor, start_s)]
         monitor.judge_gpus(found.loads)
         # Steps that are empty will stay so, if later windows have come.
         newest_s = max(each.last.end_s for each in remembered.roster.values())
         remembered.cursor_s = max(remembered.cursor_s, min(until, int(newest_s // SPAN_S + 1) * SPAN_S))
         self._is_saved = False
-        if scores:
-            with self._guard("drift scores"):
-                records.write_scores(self._database, self.name, scores)
+        return scores
+
+    def schedule(self, now_s: float) -> None:
+        """Brings `due_s` forward to when the next step should be complete."""
+        if self.is_behind:
+            self.due_s = now_s
+        elif self.monitor.awaited or self._has_unjudged_windows:
+            complete_s = complete_at_s(self.monitor.awaited, self._next_end_s())
+            self.due_s = min(self.due_s, complete_s if complete_s > now_s else now_s + RETRY_S)
+
+    def _next_end_s(self) -> int:
+        monitor = self.monitor
+        return monitor.memory.cursor_s + (monitor.complete_steps + 1) * monitor.step_s
+
+    def _read_reports(self, since: int, until: int = evidence.END_OF_TIME) -> list[Report]:
+        return evidence.read_reports(self._database, [Stretch(self.name, since, until)])[self.name]
 
     def save(self, now_s: float, *, has_changed: bool) -> None:
         """After an alert has changed, it is due at the next evaluation, so that the page goes out first."""

@@ -69,9 +69,10 @@ class StoredBacktest(Backtest):
 
     def _run_piece(self, since: int, until: int) -> None:
         database, monitor, memory = self._store.database, self.monitor, self.monitor.memory
-        period = min(since, memory.cursor_s), until + SPAN_S
-        reports = evidence.read_reports(database, monitor.model, *period, imported=self._is_imported)
-        found, read_for = evidence.Evidence(reports, {}, []), None
+        stretch = evidence.Stretch(monitor.model, min(since, memory.cursor_s), until + SPAN_S)
+        reports = evidence.read_reports(database, [stretch], imported=self._is_imported)[monitor.model]
+        backlog = evidence.Backlog(monitor, stretch.until, reports)
+        found, read_for = evidence.Evidence(reports, [], []), None
         for start_s in range(since, until, SPAN_S):
             now_s = start_s + SPAN_S
             monitor.hear(found.reports_in(start_s, now_s), now_s)
@@ -82,7 +83,7 @@ class StoredBacktest(Backtest):
                     continue
                 grid = (monitor.step_s, memory.cursor_s % monitor.step_s)
                 if grid != read_for:
-                    found, read_for = evidence.read_evidence(database, monitor, until + SPAN_S, reports), grid
+                    [found], read_for = evidence.read_evidence(database, [backlog]), grid
                 scores = found.judge(database, monitor, memory.cursor_s)
                 self.judged += bool(scores) and start_s >= self._since
                 monitor.judge_gpus([load for load in found.loads if load.start_s <= now_s])

@@ -1,9 +1,12 @@
-"""Reads what the rules judge, and feeds it to them."""
+"""Reads what the rules judge, and feeds it to them.
+
+A query costs more than the rows of a step do, so each read is of several models at once.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,12 +29,29 @@ END_OF_TIME = 2**32 - 1
 Row = TypeVar("Row", Report, GpuLoad)
 
 
+class Stretch(NamedTuple):
+    """Of one model's time, by its senders' clocks."""
+
+    model: str
+    since: int
+    until: int = END_OF_TIME
+    step_s: int = SPAN_S
+
+
+class Backlog(NamedTuple):
+    """What a monitor has yet to judge: from its cursor up to `until`."""
+
+    monitor: Monitor
+    until: int
+    reports: Sequence[Report]
+
+
 @dataclass(frozen=True)
 class Evidence:
     """One model over some steps, oldest first."""
 
     reports: Sequence[Report]
-    spans: dict[int, list[tuple[str, Span]]]  # by the step's start: each phase's routing
+    spans: Sequence[tuple[str, Span]]  # each phase's routing in each step
     loads: Sequence[GpuLoad]
 
     def reports_in(self, since: float, until: float) -> Sequence[Report]:
@@ -46,29 +66,56 @@ class Evidence:
         if not (reports := self.reports_in(start_s, end_s)):
             return []
         loads = [load for load in self.loads if load.start_s < end_s]
-        spans = self.spans.get(start_s, [])
+        spans = [(phase, span) for phase, span in self.spans if span.start_s == start_s]
         if len(starts_s := short_span_starts(reports)) > 1:
             cuts = {"since": start_s, "until": end_s, "starts_ms": [round(each * 1000) for each in starts_s]}
             spans = _spans(database.read("alerts/short_routing", model=monitor.model, **cuts), start_s, 1)
         return monitor.judge_step(start_s, reports, spans, loads)
 
 
-def read_evidence(database: Database, monitor: Monitor, until: int, reports: Sequence[Report]) -> Evidence:
-    """From the monitor's cursor on."""
-    memory, model = monitor.memory, monitor.model
-    spans: dict[int, list[tuple[str, Span]]] = {}
-    if any(report.tokens for report in reports):
-        for phase, span in read_spans(database, model, memory.cursor_s, until, monitor.step_s):
-            spans.setdefault(int(span.start_s), []).append((phase, span))
-    since = memory.steps_for_gpus[0][0] if memory.steps_for_gpus else memory.cursor_s
-    loads = read_gpu_loads(database, model, since, until + SPAN_S) if spans else []
-    return Evidence(reports, spans, loads)
+def read_evidence(database: Database, backlogs: Sequence[Backlog]) -> list[Evidence]:
+    routed, placed = [], []
+    for monitor, until, reports in backlogs:
+        if any(report.tokens for report in reports):
+            memory = monitor.memory
+            routed.append(Stretch(monitor.model, memory.cursor_s, until, monitor.step_s))
+            since = memory.steps_for_gpus[0][0] if memory.steps_for_gpus else memory.cursor_s
+            placed.append(Stretch(monitor.model, since, until + SPAN_S))
+    spans, loads = read_spans(database, routed), read_gpu_loads(database, placed)
+    return [
+        Evidence(reports, spans.get(monitor.model, []), loads.get(monitor.model, []))
+        for monitor, _, reports in backlogs
+    ]
 
 
-def read_spans(database: Database, model: str, since: int, until: int, step_s: int) -> list[tuple[str, Span]]:
+def read_spans(database: Database, stretches: Sequence[Stretch]) -> dict[str, list[tuple[str, Span]]]:
     """Each phase's routing in each step that has any."""
-    table = database.read("alerts/routing", model=model, since=since, until=until, step_s=step_s)
-    return _spans(table, since, step_s)
+    tables = _read(database, "alerts/routing", stretches)
+    return {each.model: _spans(table, each.since, each.step_s) for each, table in tables}
+
+
+def read_reports(
+    database: Database, stretches: Sequence[Stretch], *, imported: bool = False
+) -> dict[str, list[Report]]:
+    """Those of engines, or else those of imports. A step with none is never judged."""
+    tables = _read(database, "alerts/reports", stretches, import_mark=IMPORT_MARK, imported=imported)
+    return {each.model: _rows(Report, table) for each, table in tables}
+
+
+def read_gpu_loads(database: Database, stretches: Sequence[Stretch]) -> dict[str, list[GpuLoad]]:
+    tables = _read(database, "alerts/gpu_loads", stretches)
+    return {each.model: _rows(GpuLoad, table) for each, table in tables}
+
+
+def _read(
+    database: Database, query: str, stretches: Sequence[Stretch], **parameters: object
+) -> list[tuple[Stretch, pa.Table]]:
+    if not stretches:
+        return []
+    models, sinces, untils, steps_s = map(list, zip(*stretches, strict=True))
+    parameters |= {"models": models, "sinces": sinces, "untils": untils, "steps_s": steps_s}
+    table = database.read(query, since=min(sinces), until=max(untils), **parameters)
+    return [(each, table.filter(pc.equal(table["place"], place))) for place, each in enumerate(stretches, 1)]
 
 
 def _spans(table: pa.Table, since: int, step_s: int) -> list[tuple[str, Span]]:
@@ -80,18 +127,6 @@ def _spans(table: pa.Table, since: int, step_s: int) -> list[tuple[str, Span]]:
         history = to_history(own, experts, since, step_s)
         spans += [(phase, history[index]) for index in range(len(history))]
     return spans
-
-
-def read_reports(
-    database: Database, model: str, since: float, until: float = END_OF_TIME, *, imported: bool = False
-) -> list[Report]:
-    """Those of engines, or else those of imports. A step with none is never judged."""
-    wanted = {"since": int(since), "until": int(until), "import_mark": IMPORT_MARK, "imported": imported}
-    return _rows(Report, database.read("alerts/reports", model=model, **wanted))
-
-
-def read_gpu_loads(database: Database, model: str, since: int, until: int) -> list[GpuLoad]:
-    return _rows(GpuLoad, database.read("alerts/gpu_loads", model=model, since=since, until=until))
 
 
 def _rows(kind: type[Row], table: pa.Table) -> list[Row]:

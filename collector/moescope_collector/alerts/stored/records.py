@@ -46,9 +46,9 @@ def write_alerts(database: Database, alerts: Sequence[Alert]) -> None:
     database.insert("alert_episodes", pa.table(columns))
 
 
-def write_scores(database: Database, model: str, scores: Sequence[Score]) -> None:
+def write_scores(database: Database, scores: Sequence[Score]) -> None:
     columns = {
-        "model": [model] * len(scores),
+        "model": [each.model for each in scores],
         "phase": [each.phase for each in scores],
         "timestamp": pa.array([int(each.start_s) for each in scores], SECONDS),
         "score": [each.drift.score for each in scores],

@@ -7,6 +7,7 @@ WITH
     arraySum(layers.picks) + arraySum(layers.dropped_picks) + arraySum(layers.skipped_picks) + invalid + non_finite AS counted,
     greatest(length(layers.steps), 1) AS layer_count
 SELECT
+    indexOf({models:Array(String)}, model) AS place,
     CAST(replica, 'String') AS replica,
     rank,
     toUnixTimestamp64Milli(timestamp) / 1000 AS end_s,
@@ -31,6 +32,7 @@ SELECT
     arraySum(layers.steps) / layer_count AS steps,
     ifNull(arrayReduce('avg', layers.latency_us), nan) AS step_us
 FROM window_reports
-WHERE model = {model:String} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32}, 3)
+WHERE model IN {models:Array(String)} AND timestamp >= toDateTime({since:UInt32}) AND timestamp < toDateTime64({until:UInt32}, 3)
+    AND end_s >= {sinces:Array(UInt32)}[place] AND end_s < {untils:Array(UInt32)}[place]
     AND (bitShiftRight(stream, 32) = {import_mark:UInt32}) = {imported:Bool}
 ORDER BY end_s

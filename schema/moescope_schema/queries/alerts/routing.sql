@@ -1,12 +1,14 @@
 -- As history/rollups, for each phase and shape. Revisions are added up: a deploy that shifts routing is a drift.
+WITH {sinces:Array(UInt32)}[place] AS first_s, {steps_s:Array(UInt32)}[place] AS step_s
 SELECT
+    indexOf({models:Array(String)}, model) AS place,
     CAST(phase, 'String') AS phase,
     experts,
-    {since:UInt32} + intDiv(toUInt32(start) - {since:UInt32}, {step_s:UInt32}) * {step_s:UInt32} AS start_s,
+    first_s + intDiv(toUInt32(start) - first_s, step_s) * step_s AS start_s,
     layer_idx,
     /* history/sums_of_rollups */
 FROM expert_rollups FINAL
-WHERE span_s = 10 AND model = {model:String} AND NOT capture_broken
-    AND start >= toDateTime({since:UInt32}, 'UTC') AND start < toDateTime({until:UInt32}, 'UTC')
-GROUP BY phase, experts, start_s, layer_idx
+PREWHERE /* alerts/rollups_in_ranges */
+WHERE NOT capture_broken
+GROUP BY place, phase, experts, start_s, layer_idx
 HAVING arraySum(counts) + arraySum(drops) > 0
