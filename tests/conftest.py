@@ -6,7 +6,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from support import Collector
+pytest.register_assert_rewrite("install", "manual", "services", "support")
+
+from support import Collector  # noqa: E402
 
 
 def has_gpu():

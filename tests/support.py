@@ -1,4 +1,4 @@
-"""What several test files share: a real collector, windows to send it, and tiny models."""
+"""What several test files share: a real collector, and windows to send it."""
 
 import json
 import os
@@ -56,15 +56,18 @@ def wait_until(condition, seconds=30):
 
 
 class Collector:
-    def __init__(self, data, port=0, grpc_port=0, **settings):
+    def __init__(self, data, port=0, grpc_port=0, program=MOESCOPE, variables=None, **settings):
+        """`variables` takes the place of this process's environment."""
         self.data = data
         self.process = subprocess.Popen(
-            [*MOESCOPE, "serve", "--port", str(port), "--grpc-port", str(grpc_port)],
-            env=environment(data, **settings),
+            [*program, "serve", "--port", str(port), "--grpc-port", str(grpc_port)],
+            env=variables or environment(data, **settings),
             stdout=subprocess.PIPE,
             text=True,
         )
-        self.url, self.grpc_url = re.findall(r"(?:http|grpc)://\S+", self.process.stdout.readline())
+        first_line = self.process.stdout.readline()
+        assert first_line, "the collector did not start: see its standard error"
+        self.url, self.grpc_url = re.findall(r"(?:http|grpc)://\S+", first_line)
         self.token = settings.get("MOESCOPE_TOKEN") or (data / "token").read_text().strip()
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
 
