@@ -1,6 +1,11 @@
 # Every target sets up what it needs, in .venv, at the versions pinned in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+# Each file's tests share their servers and models, so a file stays in one worker.
+PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
+
+# The tests start Python hundreds of times, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 ENGINES := $(patsubst tests/engines/pins/%.txt,.engines/%/.installed,$(wildcard tests/engines/pins/*.txt))
 
@@ -10,7 +15,7 @@ SGLANG := .engines/sglang-wheel
 PROGRAMS_demo := redis-server=8.8.0
 PROGRAMS_dev := $(PROGRAMS_demo) redis-server=7.4.7 valkey-server=9.1.0 docker-compose=5.5.1
 
-.PHONY: setup demo test test-engines bench soak gpu grafana
+.PHONY: setup demo test test-install test-engines bench soak gpu grafana
 
 setup: .venv/.has-dev .venv/grafana-client
 
@@ -23,7 +28,11 @@ test: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# The wheel, a git URL and the oldest dependencies, in clean environments.
+test-install: setup
+	$(BIN)/pytest tests/install $(ARGS)
 
 test-engines: .venv/.has-dev $(ENGINES)
 	$(BIN)/pytest tests/engines $(ARGS)
@@ -69,15 +78,16 @@ $(BIN)/pip:
 
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv. With PyTorch's CUDA build, this is a download of about 3 GB."
-	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]' py-rattler
+	@$(BIN)/python -m compileall -q $(wildcard */moescope_*)
 	$(BIN)/python scripts/install_programs.py $(PROGRAMS_$*)
 	@touch $@
 
 # Each engine's official wheel, without the CUDA packages that it asks for. The pins list all the rest,
 # but for what torch's own build needs, which differs between machines.
-.engines/%/.installed: tests/engines/pins/%.txt pyproject.toml
+.engines/%/.installed: tests/engines/pins/%.txt pyproject.toml | .venv/.has-dev
+	@[ "$$(uname)" = Linux ] || { echo "vLLM and SGLang have wheels only for Linux." >&2; exit 1; }
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile "$$(grep '^torch==' $<)"
-	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $<
-	$(@D)/bin/pip install --quiet --no-deps --editable .
+	UV_HTTP_TIMEOUT=300 $(BIN)/uv pip install --quiet --python $(@D) --no-deps --requirement $< --editable .
 	@touch $@

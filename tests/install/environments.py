@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -25,6 +26,15 @@ LIST_VERSIONS = """
 import importlib.metadata, json
 print(json.dumps({each.name: each.version for each in reversed(list(importlib.metadata.distributions()))}))
 """
+
+
+def declared(*extras):
+    """pyproject.toml's requirements by name, with those of the extras."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = sum((project["optional-dependencies"][extra] for extra in extras), project["dependencies"])
+    requirements = {each.name: each for each in map(Requirement, lines) if each.name != "moescope"}
+    nested = {extra for each in map(Requirement, lines) if each.name == "moescope" for extra in each.extras}
+    return requirements | (declared(*nested) if nested else {})
 
 
 def with_dependencies(name, extra=""):
@@ -82,14 +92,18 @@ class Environment:
                 if not (links / top).exists():
                     (links / top).symlink_to(OUR_PACKAGES / top)
         (self.packages / "borrowed.pth").write_text(str(links))
-        (excluded := self.folder / "borrowed.txt").write_text("\n".join(names))
-        self.variables["UV_EXCLUDE"] = excluded.as_uri()  # uv does not look there
+        self.exclude(*names)  # uv does not look there
+
+    def exclude(self, *names):
+        (excluded := self.folder / "excluded.txt").write_text("\n".join(names))
+        self.variables["UV_EXCLUDE"] = excluded.as_uri()
 
     def borrow_the_rest(self):
         """Whatever else the test suite needs."""
         (self.packages / "borrowed.pth").write_text(str(OUR_PACKAGES))
         for name in ("programs", "grafana-client", "bin/redis-server", "bin/docker-compose"):
-            (self.folder / "venv" / name).symlink_to(Path(sys.prefix) / name)
+            if not (link := self.folder / "venv" / name).exists():
+                link.symlink_to(Path(sys.prefix) / name)
 
     def versions(self):
         """Of the packages that an import would find."""
