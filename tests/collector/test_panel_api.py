@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moescope_collector.api import turns
+from moescope_collector.api import scope, turns
 from moescope_collector.errors import BusyError, UserError
 from moescope_collector.store.panels import PanelReader, _rounded
 from moescope_dashboards.catalogue import dashboards
@@ -100,19 +101,19 @@ def test_a_bad_request_is_told_why(collector, path, status, cause):
 def test_the_scope_names_a_model_and_says_where_its_data_is(tmp_path):
     with Collector(tmp_path) as collector:
 
-        def scope(**chosen):
+        def scope_of(**chosen):
             return collector.http.get("/api/scope", params=chosen).json()
 
-        assert (scope()["model"], scope()["stored"]) == (None, [])
+        assert (scope_of()["model"], scope_of()["stored"]) == (None, [])
         old = [make_window("old", [[1]], ago_s=ago_s) for ago_s in (90_000, 80_000)]
         collector.send(*old)
-        wait_until(lambda: scope()["stored"])
+        wait_until(lambda: scope_of()["stored"])
         first, last = (window.end_ns // 10**9 for window in old)
-        assert (scope()["model"], scope()["active"]) == ("old", [])
-        assert scope()["stored"] == [{"model": "old", "first": first, "last": last}]
-        assert scope(until=last + 1, last_s=60)["active"] == ["old"]
-        assert scope(since=first, until=last + 200_000)["until"] <= scope()["until"]
-        assert scope(model="other", last_s=1e300)["model"] == "other"
+        assert (scope_of()["model"], scope_of()["active"]) == ("old", [])
+        assert scope_of()["stored"] == [{"model": "old", "first": first, "last": last}]
+        assert scope_of(until=last + 1, last_s=60)["active"] == ["old"]
+        assert scope_of(since=first, until=last + 200_000)["until"] <= scope_of()["until"]
+        assert scope_of(model="other", last_s=1e300)["model"] == "other"
 
 
 def test_the_reader_gives_plain_values_and_refuses_too_many(open_store):
@@ -149,7 +150,6 @@ def test_the_page_s_files_are_compressed_and_checked_for_changes(collector):
 
 def test_watchers_take_turns_share_answers_and_are_refused_past_a_limit(monkeypatch):
     monkeypatch.setattr(turns, "MAX_WAITING", 4)
-    monkeypatch.setattr(turns, "FRESH_S", 60)
     started, release = [], threading.Event()
 
     async def crowd():
@@ -161,7 +161,7 @@ def test_watchers_take_turns_share_answers_and_are_refused_past_a_limit(monkeypa
                 release.wait(30)
                 return question
 
-            return asyncio.create_task(shared.answer(question, work, lambda: asyncio.sleep(0, has_left)))
+            return asyncio.create_task(shared.answer(question, work, 60, lambda: asyncio.sleep(0, has_left)))
 
         running = [ask(question) for question in (b"a", b"b", b"c")]
         await asyncio.to_thread(wait_until, lambda: len(started) == turns.SEATS)
@@ -176,3 +176,31 @@ def test_watchers_take_turns_share_answers_and_are_refused_past_a_limit(monkeypa
     assert isinstance(answers.pop(5), BusyError)
     assert answers == [b"a", b"b", b"c", b"a", b"d", b"e", b"d"]
     assert sorted(started) == [b"a", b"b", b"c", b"d", b"e"]
+
+
+def test_an_answer_is_shared_while_it_is_fresh_but_a_failure_is_not():
+    outcomes = iter([UserError("away"), b"stale at once", b"shared", b"never asked for"])
+
+    def work():
+        if isinstance(outcome := next(outcomes), Exception):
+            raise outcome
+        return outcome
+
+    async def ask_in_turn():
+        ask = partial(turns.Turns().answer, "same", work, has_left=lambda: asyncio.sleep(0, False))
+        with pytest.raises(UserError):
+            await ask(fresh_s=60)
+        return [await ask(fresh_s=fresh_s) for fresh_s in (0, 60, 60)]
+
+    assert asyncio.run(ask_in_turn()) == [b"stale at once", b"shared", b"shared"]
+
+
+@pytest.mark.parametrize(("last_s", "ranges"), [(300, 30), (900, 12), (3600, 6), (86_400, 2)])
+def test_all_who_watch_for_a_minute_ask_about_the_same_few_ranges(monkeypatch, last_s, ranges):
+    asked = set()
+    for now_s in np.arange(1_800_000_000.25, 1_800_000_060, 0.5):
+        monkeypatch.setattr(scope, "time", SimpleNamespace(time=lambda now_s=now_s: now_s))
+        chosen = scope.Range(last_s=last_s)
+        assert now_s <= chosen.until == chosen.since + last_s
+        asked.add(chosen.until)
+    assert len(asked) == ranges

@@ -3,6 +3,8 @@ from contextlib import closing
 import pytest
 
 from moescope_collector.store.clickhouse import Store
+from moescope_collector.store.panels import PanelReader
+from moescope_dashboards.catalogue.types import Query
 from traffic import Traffic
 
 
@@ -22,13 +24,19 @@ def fleet(store):
 
 
 @pytest.fixture
-def read(store, fleet):
-    """A query's result; by default over all of the fleet."""
+def everything(fleet):
+    """The parameters that choose all of the fleet."""
+    scope = {"model": fleet.model, "since": fleet.since, "until": fleet.until - 1, "step_s": 60}
+    return scope | {"replica": [], "phase": [], "layer": [], "tenant": [], "request": ""}
 
-    def read(query, **chosen):
-        scope = {"model": fleet.model, "since": fleet.since, "until": fleet.until - 1, "step_s": 60}
-        filters = {"replica": [], "phase": [], "layer": [], "tenant": [], "request": ""}
-        return store.database.read(f"panels/{query.removeprefix('panels/')}", **scope | filters | chosen)
+
+@pytest.fixture
+def read(store, everything):
+    """A query's result as the collector reads it; by default over all of the fleet."""
+
+    def read(name, **chosen):
+        with closing(PanelReader(store.database)) as reader:  # a new one, which remembers no earlier data
+            return reader.table(Query(query=f"panels/{name.removeprefix('panels/')}"), everything | chosen)
 
     return read
 

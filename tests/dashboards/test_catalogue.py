@@ -1,5 +1,6 @@
 """Every entry of the catalogue keeps the contract that the page and Grafana rely on."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -58,6 +59,13 @@ def test_a_panel_returns_the_columns_of_its_kind(read, panel):
         assert panel.link.dashboard in dashboards()
         assert set(panel.link.sets) <= {*TYPES, "view"}
         assert set(panel.link.sets.values()) <= set(table.column_names)
+
+
+@pytest.mark.parametrize("query", QUERIES, ids=lambda query: query.query)
+def test_the_collector_and_grafana_get_the_same_rows(store, read, everything, query):
+    chosen = {"since": everything["since"] + 25, "step_s": 1, "tenant": ["initech"]}
+    as_written = store.database.read(query.query, **everything | chosen)
+    np.testing.assert_equal(read(query.query, **chosen).to_pylist(), as_written.to_pylist())
 
 
 @pytest.mark.parametrize("query", QUERIES, ids=lambda query: query.query)

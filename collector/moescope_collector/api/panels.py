@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, closing
 from dataclasses import asdict
+from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -16,7 +17,7 @@ from moescope_collector.api.access import Access
 from moescope_collector.api.gzipped import gzipped, gzipped_response
 from moescope_collector.api.openapi import errors
 from moescope_collector.api.queries import unavailable
-from moescope_collector.api.scope import Scope, find_scope
+from moescope_collector.api.scope import Scope, find_scope, refresh_s
 from moescope_collector.api.turns import Turns
 from moescope_collector.errors import BusyError, UserError
 from moescope_collector.store.clickhouse import Store
@@ -32,6 +33,7 @@ else:
 
 Chosen = Annotated[Selection, fastapi.Query()]
 Entry = TypeVar("Entry")
+SCOPE_FRESH_S = 1  # it tells the time, and finds a first recording
 FAILURES = errors({400: "Past a limit", 429: "Too many queries are waiting", 503: "ClickHouse is away"})
 UNKNOWN = errors({404: "Not in the catalogue"})
 
@@ -52,11 +54,14 @@ def panel_routes(store: Store, access: Access) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["dashboards"], lifespan=lifespan, **access.for_viewers())
     rows_route: dict[str, Any] = {"response_model": Rows, "responses": FAILURES | UNKNOWN}
 
-    async def answer(request: Request, question: object, work: Callable[[], object]) -> Response:
+    async def answer(
+        request: Request, question: object, work: Callable[[], object], fresh_s: int
+    ) -> Response:
+        def encoded() -> bytes:
+            return gzipped(to_json(work(), inf_nan_mode="null"))
+
         try:
-            body = await turns.answer(
-                repr(question), lambda: gzipped(to_json(work(), inf_nan_mode="null")), request.is_disconnected
-            )
+            body = await turns.answer(repr(question), encoded, fresh_s, request.is_disconnected)
         except BusyError as error:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
         except UserError as error:
@@ -66,9 +71,10 @@ def panel_routes(store: Store, access: Access) -> APIRouter:
         return gzipped_response(request, body, "application/json", {"Cache-Control": "no-store"})
 
     async def rows(request: Request, query: Query, chosen: Selection) -> Response:
-        needed = query.parameters
-        bound = {name: value for name, value in chosen.parameters().items() if name in needed}
-        return await answer(request, (query.query, bound), lambda: reader.read(query, bound))
+        given = chosen.parameters()
+        question = query.query, [given[name] for name in sorted(query.parameters)]
+        fresh_s = refresh_s(given["until"] - given["since"])
+        return await answer(request, question, partial(reader.read, query, given), fresh_s)
 
     @router.get("/catalogue")
     def catalogue() -> dict[str, Any]:
@@ -82,8 +88,8 @@ def panel_routes(store: Store, access: Access) -> APIRouter:
     @router.get("/scope", response_model=Scope, responses=FAILURES)
     async def scope(request: Request, chosen: Chosen) -> Response:
         """The range and the model that a selection comes to, and where else there is data."""
-        parameters = chosen.parameters()
-        return await answer(request, parameters, lambda: find_scope(store.database, reader, parameters))
+        given = chosen.parameters()
+        return await answer(request, given, partial(find_scope, store.database, reader, given), SCOPE_FRESH_S)
 
     @router.get("/panels/{dashboard}/{panel}", **rows_route)
     async def panel_rows(request: Request, dashboard: str, panel: str, chosen: Chosen) -> Response:

@@ -14,14 +14,20 @@ from moescope_schema.limits import MAX_LABEL_LENGTH
 
 STEPS = 240  # the most that a chart draws
 MAX_CHOSEN = 256
-GRAIN_S = 2  # "now" is rounded up to this, so that open pages ask the same question
+REFRESH_S = {300: 2, 900: 5, 21_600: 10, math.inf: 30}  # for ranges of up to so many seconds
 
 Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH)]
 Second = Annotated[int, Field(ge=0, le=LAST_SECOND)]
 
 
-def _present() -> int:
-    return math.ceil(time.time() / GRAIN_S) * GRAIN_S
+def refresh_s(length_s: float) -> int:
+    """How often the panels of such a range are worked out again, however many people watch them."""
+    return next(every_s for longest_s, every_s in REFRESH_S.items() if length_s <= longest_s)
+
+
+def _present(length_s: float) -> int:
+    """Rounded up, so that all who watch a live range of this length ask the same question."""
+    return math.ceil(time.time() / refresh_s(length_s)) * refresh_s(length_s)
 
 
 class Range(BaseModel):
@@ -34,7 +40,7 @@ class Range(BaseModel):
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         if self.until is None:
-            self.until = _present()
+            self.until = _present(self.last_s if self.since is None else time.time() - self.since)
         if self.since is None:
             self.since = max(0, self.until - math.ceil(self.last_s))
         if self.since >= self.until:
@@ -84,10 +90,12 @@ def find_scope(database: Database, reader: PanelReader, parameters: dict[str, An
         name, first = variant["name"], variant["first_seen_ms"] // 1000
         whole = stored.setdefault(name, Stored(model=name, first=first, last=variant["last_seen_ms"] // 1000))
         whole.first = min(whole.first, first)
-    since, until, present = parameters["since"], parameters["until"], _present()
+    since, until = parameters["since"], parameters["until"]
+    if since < (present := _present(time.time() - since)):  # as in the link of an alert that just fired
+        until = min(until, present)
     return Scope(
         since=since,
-        until=min(until, present) if since < present else until,  # as in the link of an alert that just fired
+        until=until,
         now=int(time.time()),
         model=parameters["model"] or next(iter([*active, *stored]), None),
         active=active,

@@ -16,6 +16,7 @@ A query is one SELECT with no SETTINGS, FORMAT or semicolon, so it can be a subq
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 from moescope_schema import sql
 
@@ -36,9 +37,7 @@ class Kind(StrEnum):
     # y String, x Array(UInt32), values Array(Float64); a row for each line, from the top. Every row has the
     # same ascending x, and NaN where a value is unknown. Then the panel's `columns`, as arrays like `values`.
     HEATMAP = "heatmap"
-    TIME_HEATMAP = (
-        "time_heatmap"  # the same, where x is the start of each step in Unix seconds, evenly spaced
-    )
+    TIME_HEATMAP = "time_heatmap"  # the same, where x is each step's start in Unix seconds, evenly spaced
 
 
 class Unit(StrEnum):
@@ -92,7 +91,7 @@ class Query:
     def sql(self) -> str:
         return sql.query(self.query)
 
-    @property
+    @cached_property
     def parameters(self) -> set[str]:
         return {name for name, _ in PARAMETER.findall(self.sql)}
 

@@ -90,7 +90,9 @@ function refreshWithin(scope) {
     }
   }
   const isPast = scope.until < scope.now - FASTEST_MS / 1000;
-  schedule(isPast ? SLOWEST_MS : Math.min(SLOWEST_MS, Math.max(FASTEST_MS, (scope.until - scope.since) / 2)));
+  // A live range ends at the collector's next refresh. Until then, it would only repeat its answers.
+  const restMs = scope.active.length ? 1000 * (scope.until - scope.now) : 0;
+  schedule(isPast ? SLOWEST_MS : Math.min(SLOWEST_MS, Math.max(FASTEST_MS, restMs)));
   showStatus(isPast ? "Past" : "Live");
   showScope(scope, dashboard);
   showRange(scope);

@@ -9,10 +9,10 @@ FROM
         lagInFrame(toString(revision), 1, toString(revision)) OVER (ORDER BY appeared, revision) AS previous
     FROM rank_rollups
     WHERE model = {model:String} AND /* panels/parts/of_replicas */
-        AND span_s = step_span_s AND start >= down(greatest(first_step_s - pause_s, 0), 1) AND start < down(end_step_s, 1)
+        AND span_s = step_span_s AND start >= toDateTime(greatest(first_step_s - pause_s, 0)) AND start < toDateTime(end_step_s)
     GROUP BY revision, at_s
 )
 WHERE previous != revision AND last_at_s < at_s - pause_s
-    AND appeared >= down(since_s, 1) AND appeared < toDateTime64(until_s + 1, 3)
+    AND appeared >= toDateTime(since_s) AND appeared < toDateTime64(until_s + 1, 3)
 ORDER BY time
 LIMIT 200

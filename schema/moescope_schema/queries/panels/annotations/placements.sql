@@ -19,7 +19,7 @@ FROM
         GROUP BY revision, experts, replica
     )
     ARRAY JOIN made AS since
-    WHERE since > first + 10 AND since >= down(since_s, 1) AND since < toDateTime64(until_s + 1, 3)
+    WHERE since > first + 10 AND since >= toDateTime(since_s) AND since < toDateTime64(until_s + 1, 3)
 )
 GROUP BY step_of(toDateTime(since))
 ORDER BY time

@@ -7,7 +7,7 @@ WITH
 SELECT toString(layer_idx) AS y, range(toUInt32(shape_experts)) AS x, CAST(sumForEach(token_counts), 'Array(Float64)') AS values
 FROM layer_loads FINAL
 WHERE /* panels/parts/of_model */ AND request_id = chosen_request AND NOT capture_broken
-    AND timestamp >= down(served.1, 1) AND timestamp < toDateTime64(served.2 + 1, 3)
+    AND timestamp >= toDateTime(served.1) AND timestamp < toDateTime64(served.2 + 1, 3)
     AND /* panels/parts/of_replicas */ AND /* panels/parts/of_tenants */
     AND /* panels/parts/of_phases */ AND /* panels/parts/of_layers */
 GROUP BY layer_idx

@@ -1,6 +1,5 @@
 WITH
-    60 AS shortest_s,
-    /* panels/parts/range */,
+    /* panels/parts/minute_steps */,
     /* panels/parts/change */,
     /* panels/parts/traffic */,
     leans AS
@@ -13,7 +12,7 @@ WITH
             WHERE split = if(empty({replica:Array(String)}), 'tenant', 'replica and tenant') AND /* panels/parts/of_model */
                 AND /* panels/parts/of_replicas */ AND /* panels/parts/of_tenants */
                 AND /* panels/parts/of_phases */ AND /* panels/parts/of_layers */
-                AND in_steps(span_s, start) AND start >= changed
+                AND /* panels/parts/in_steps */ AND start >= changed
             GROUP BY tenant, layer_idx
             HAVING arraySum(tokens) > 0
         ) AS own
@@ -26,7 +25,7 @@ WITH
             tenant,
             sumIf(picks, NOT is_later) AS earlier, earlier / nullIf(sum(earlier) OVER (), 0) AS traffic_before,
             sumIf(picks, is_later) AS later, later / nullIf(sum(later) OVER (), 0) AS traffic_now
-        FROM (SELECT tenant, picks, start >= changed AS is_later FROM traffic WHERE NOT capture_broken AND in_steps(span_s, start))
+        FROM (SELECT tenant, picks, start >= changed AS is_later FROM traffic WHERE NOT capture_broken AND /* panels/parts/in_steps */)
         GROUP BY tenant
     )
 SELECT toString(tenant) AS sender, lean * traffic_now AS caused, traffic_before, traffic_now

@@ -5,7 +5,7 @@ FROM
 (
     SELECT tenant
     FROM traffic_rollups FINAL
-    WHERE model = {model:String} AND covers(span_s, start, from_s, to_s) AND tenant != ''
+    WHERE model = {model:String} AND /* panels/parts/in_range */ AND tenant != ''
     GROUP BY tenant
     ORDER BY sum(picks) DESC, tenant
     LIMIT 1000

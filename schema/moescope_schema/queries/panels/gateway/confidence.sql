@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */
+WITH /* panels/parts/gateway_spans */
 SELECT time, toString(model) AS series, sum(confidence_sum) / sum(events) AS value
 FROM spans
 WHERE model != ''

@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */
+WITH /* panels/parts/gateway_spans */
 SELECT
     toDateTime64(greatest(first_s, intDiv(toUnixTimestamp(timestamp), step_s) * step_s), 3, 'UTC') AS time,
     line.1 AS series,

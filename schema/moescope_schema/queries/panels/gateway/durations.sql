@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */
+WITH /* panels/parts/gateway_spans */
 SELECT
     time,
     if(outcome = 'decision', 'computing a decision', 'lookup') AS series,

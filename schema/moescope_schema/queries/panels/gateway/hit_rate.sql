@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */
+WITH /* panels/parts/gateway_spans */
 SELECT sumIf(events, is_hit) / sum(events) AS value
 FROM spans
 WHERE outcome != 'decision'

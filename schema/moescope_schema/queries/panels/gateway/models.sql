@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */
+WITH /* panels/parts/gateway_spans */
 SELECT
     toString(spans.gateway) AS gateway,
     toString(spans.model) AS target,

@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */,
+WITH /* panels/parts/gateway_spans */,
 -- A range in which everything hit has no decisions of its own, so the day before it counts too.
 costs AS
 (

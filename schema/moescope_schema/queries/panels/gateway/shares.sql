@@ -1,4 +1,4 @@
-WITH /* panels/gateway/spans */,
+WITH /* panels/parts/gateway_spans */,
 requests AS (SELECT time, model, sum(events) AS routed FROM spans WHERE model != '' GROUP BY time, model),
 totals AS (SELECT time, sum(routed) AS total FROM requests GROUP BY time)
 -- A model that got nothing in a step has a share of 0 there, not a gap.

@@ -7,12 +7,12 @@ WITH
         SELECT at_s, name, measured
         FROM
         (
-            SELECT at_s, count() AS replicas, [avg(own), min(own)] AS both, min(is_exact) AS all_exact
+            SELECT at_s, count() AS replicas, [avg(own), min(own)] AS both
             FROM
             (
-                SELECT step_of(start) AS at_s, avg(balance) AS own, min(is_measured) AS is_exact
+                SELECT step_of(start) AS at_s, avg(balance) AS own
                 FROM gpus
-                WHERE in_steps(span_s, start)
+                WHERE /* panels/parts/in_steps */
                 GROUP BY at_s, replica
             )
             GROUP BY at_s

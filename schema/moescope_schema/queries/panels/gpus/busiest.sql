@@ -5,7 +5,7 @@ SELECT
     arrayMax(tokens) / arrayAvg(tokens) AS load,
     if(min(is_measured), 'measured', 'estimate') AS basis
 FROM gpus
-WHERE covers(span_s, start, from_s, to_s)
+WHERE /* panels/parts/in_range */
 GROUP BY replica, layer_idx
 ORDER BY load DESC, replica, layer
 LIMIT 20

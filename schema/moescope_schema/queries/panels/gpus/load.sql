@@ -11,7 +11,7 @@ WITH
         (
             SELECT replica, layer_idx, sumForEach(gpu_tokens) AS tokens
             FROM gpus
-            WHERE covers(span_s, start, from_s, to_s)
+            WHERE /* panels/parts/in_range */
             GROUP BY replica, layer_idx
         )
         ARRAY JOIN range(length(tokens)) AS gpu, tokens / arrayAvg(tokens) AS measured

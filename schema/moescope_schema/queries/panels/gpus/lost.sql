@@ -8,7 +8,7 @@ WITH
         -- A layer takes as long as its busiest GPU, which has 1 / balance of the mean load.
         SELECT step_of(start) AS at_s, 'by load (estimate)' AS name, 1 - avg(balance) AS measured
         FROM gpus
-        WHERE in_steps(span_s, start)
+        WHERE /* panels/parts/in_steps */
         GROUP BY at_s
         UNION ALL
         SELECT at_s, 'by measured time', 1 - sum(arraySum(mean_us)) / sum(arraySum(longest_us))
@@ -21,7 +21,7 @@ WITH
                     step_of(start) AS at_s, replica, layers_hash, sumForEach(timed_steps) AS timed,
                     arrayMap((us, n, chosen) -> chosen * us / greatest(n, 1), sumForEach(time_us), timed, any(is_chosen)) AS layer_us
                 FROM ranks
-                WHERE in_steps(span_s, start)
+                WHERE /* panels/parts/in_steps */
                 GROUP BY at_s, replica, layers_hash, rank
                 HAVING arraySum(layer_us) > 0
             )

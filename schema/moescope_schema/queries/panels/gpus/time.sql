@@ -11,7 +11,7 @@ WITH
         (
             SELECT replica, rank, any(layer_ids) AS ids, sumForEach(time_us) AS times, sumForEach(timed_steps) AS counts
             FROM ranks
-            WHERE covers(span_s, start, from_s, to_s)
+            WHERE /* panels/parts/in_range */
             GROUP BY replica, rank, layers_hash
         )
         ARRAY JOIN ids AS layer_idx, times AS layer_us, counts AS timed

@@ -8,7 +8,7 @@ SELECT
     totals['skipped_picks'] AS skipped_picks,
     totals['padding_tokens'] / nullIf(totals['padding_tokens'] + totals['tokens'], 0) AS padding
 FROM rank_rollups FINAL
-WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND covers(span_s, start, from_s, to_s) AND notEmpty(audits)
+WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND /* panels/parts/in_range */ AND notEmpty(audits)
 GROUP BY replica
 ORDER BY broken_layers DESC, invalid_ids + non_finite_gates DESC, length(replica), replica
 LIMIT 200

@@ -1,6 +1,6 @@
 WITH
-    60 AS shortest_s,
-    /* panels/parts/range */,
+    /* panels/parts/minute_steps */,
+    /* panels/parts/is_whole */,
     replicas AS
     (
         SELECT
@@ -12,7 +12,7 @@ WITH
             -- One that stops without closing is still expected, for as long as the other panels remember it.
             least(next_s, heard_s + if(argMax(state, last_seen) = 'closed', 1, 900)) AS expected_to_s
         FROM rank_rollups
-        WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND in_steps(span_s, start)
+        WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND /* panels/parts/in_steps */
         GROUP BY heard_s, replica
     ),
     points AS

@@ -1,5 +1,5 @@
 WITH /* panels/parts/steps */
 SELECT toFloat64(countIf(state = 'failed' OR (state = 'pending' AND attempts > 0))) AS value
 FROM moe_deliveries
-WHERE timestamp >= down(since_s, 1) AND timestamp < toDateTime64(until_s + 1, 3)
+WHERE timestamp >= toDateTime(since_s) AND timestamp < toDateTime64(until_s + 1, 3)
 HAVING count() > 0

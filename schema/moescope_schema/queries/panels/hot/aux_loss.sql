@@ -11,7 +11,7 @@ WITH
             FROM
             (
                 SELECT step_of(start) AS at_s, sum(total) / sum(windows) AS loss
-                FROM (SELECT * FROM ranks WHERE in_steps(span_s, start) AND notEmpty(aux_windows))
+                FROM (SELECT * FROM ranks WHERE /* panels/parts/in_steps */ AND notEmpty(aux_windows))
                 ARRAY JOIN layer_ids AS layer_idx, is_chosen AS chosen, aux_losses AS total, aux_windows AS windows
                 WHERE chosen AND windows > 0
                 GROUP BY at_s, layer_idx

@@ -11,7 +11,7 @@ WITH
             (
                 SELECT step_of(start) AS at_s, sum(arraySum(dropped_counts)) AS dropped, sum(arraySum(token_counts)) + dropped AS wanted
                 FROM loads
-                WHERE in_steps(span_s, start)
+                WHERE /* panels/parts/in_steps */
                 GROUP BY at_s, layer_idx
                 HAVING wanted > 0
             )

@@ -4,7 +4,7 @@ FROM
 (
     SELECT toFloat64(argMax(ratio, timestamp)) AS latest
     FROM drift
-    WHERE timestamp >= down(least(until_s, now_s) - 300, 1) AND isFinite(ratio)
+    WHERE timestamp >= toDateTime(least(until_s, now_s) - 300) AND isFinite(ratio)
     GROUP BY phase
 )
 HAVING count() > 0

@@ -2,11 +2,12 @@ WITH
     /* panels/parts/steps */,
     /* panels/parts/shape */,
     /* panels/parts/traffic */,
+    /* panels/parts/is_whole */,
     -- The steps in which a rank reported. Soon after one, no traffic is 0; otherwise it is unknown.
     assumeNotNull((
         SELECT (groupUniqArray(step_of(start)), toInt64(max(last_seen)))
         FROM rank_rollups
-        WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND in_steps(span_s, start)
+        WHERE model = {model:String} AND /* panels/parts/of_replicas */ AND /* panels/parts/in_steps */
     )) AS heard,
     phases AS
     (
@@ -16,7 +17,7 @@ WITH
             -- Averaged over the layers, since the ranks of a pipeline each count the same tokens.
             SELECT step_of(start) AS at_s, phase, sum((picks + dropped_picks) / top_k) / shape_layers / stride_s AS rate
             FROM traffic
-            WHERE in_steps(span_s, start) AND top_k > 0
+            WHERE /* panels/parts/in_steps */ AND top_k > 0
             GROUP BY at_s, phase
         )
         GROUP BY phase

@@ -34,13 +34,13 @@ WITH
                 min(is_closed), 'Every engine has closed, with its counts complete.',
                 concat('The data can be trusted: ', toString(sumIf(ranks_heard, NOT is_closed)), ' of ', toString(sumIf(ranks_expected, NOT is_closed)), ' ranks report.')
             ),
-            if(count() = 0 AND data_to_s > 0, down(data_to_s, 1), minIfOrNull(toDateTime(last_seen), is_silent))
+            if(count() = 0 AND data_to_s > 0, toDateTime(data_to_s), minIfOrNull(toDateTime(last_seen), is_silent))
         FROM health
         UNION ALL
         SELECT
             'Telemetry', 'info', 0,
             concat('This name has had several numbers of experts. Only the newest, ', toString(shape_experts), ', is shown.'),
-            down(data_from_s, 1)
+            toDateTime(data_from_s)
         WHERE shape_count > 1
         UNION ALL
         SELECT
@@ -50,7 +50,7 @@ WITH
                 concat('No alert. Drift is at ', rounded(max(latest)), 'x its threshold.')
             ),
             NULL
-        FROM (SELECT argMax(ratio, timestamp) AS latest FROM drift WHERE timestamp >= down(end_s - 300, 1) GROUP BY phase)
+        FROM (SELECT argMax(ratio, timestamp) AS latest FROM drift WHERE timestamp >= toDateTime(end_s - 300) GROUP BY phase)
         UNION ALL
         SELECT
             'GPUs', if(count() = 0, 'unknown', 'ok'), 1,

@@ -4,7 +4,7 @@ layer_steps AS
 (
     SELECT step_of(start) AS at_s, layer_idx, sumForEach(token_counts) AS tokens, arraySum(tokens) AS picks
     FROM loads
-    WHERE in_steps(span_s, start)
+    WHERE /* panels/parts/in_steps */
     GROUP BY at_s, layer_idx
     HAVING picks > 0
 )

@@ -13,21 +13,11 @@ assumeNotNull((
 if(since_s < expired_s, 3600, shortest_s) AS finest_s,
 intDiv(since_s, finest_s) * finest_s AS from_s,
 intDiv(until_s, finest_s) * finest_s + finest_s AS to_s,
--- The longest spans that hold each moment from a to b once. A long span that has just ended may still be behind.
-if(finest_s >= 60, to_s, now_s - 90) AS minutes_to_s,
-if(finest_s = 3600, to_s, now_s - 600) AS hours_to_s,
-((s, span) -> toDateTime(intDiv(s, span) * span, 'UTC')) AS down,
-((span, at, a, b) ->
-    (span = 3600 AND at >= down(a + 3599, 3600) AND at < down(least(b, hours_to_s), 3600))
-    OR (
-        span = 60 AND at >= down(a + 59, 60) AND at < down(least(b, minutes_to_s), 60)
-        AND (at < down(a + 3599, 3600) OR at >= down(least(b, hours_to_s), 3600))
-    )
-    OR (
-        span = 10 AND at >= down(a, 10) AND at < down(b, 10)
-        AND (at < down(a + 59, 60) OR at >= down(least(b, minutes_to_s), 60))
-    )
-) AS covers,
+-- The whole minutes and hours in it. A long span that has just ended may still be behind.
+intDiv(from_s + 59, 60) * 60 AS first_minute_s,
+intDiv(from_s + 3599, 3600) * 3600 AS first_hour_s,
+intDiv(if(finest_s >= 60, to_s, least(to_s, now_s - 90)), 60) * 60 AS end_minute_s,
+intDiv(if(finest_s = 3600, to_s, least(to_s, now_s - 600)), 3600) * 3600 AS end_hour_s,
 -- About 180 steps at most, each a whole number of spans. Past 25 hours, minutes would be too many to read.
 -- ClickHouse works an alias out again wherever it is named, so these name each other as little as they can.
 least(greatest({step_s:UInt32}, intDiv({until:UInt32} - {since:UInt32}, 180), 1), 31536000) AS wanted_s,
@@ -35,7 +25,4 @@ multiIf(finest_s = 3600 OR {step_s:UInt32} >= 3600 OR {until:UInt32} - {since:UI
 (intDiv(wanted_s - 1, step_span_s) + 1) * step_span_s AS stride_s,
 since_s - since_s % stride_s AS first_step_s,
 (intDiv(until_s, stride_s) + 1) * stride_s AS end_step_s,
-((span, at) -> span = step_span_s AND at >= down(first_step_s, 1) AND at < down(end_step_s, 1)) AS in_steps,
-(at -> toInt64(at) - toInt64(at) % stride_s) AS step_of,
--- A step's sums are whole once later data is in, or enough time has passed.
-((at_s, seen_s) -> at_s + stride_s <= greatest(seen_s, now_s - if(step_span_s = 3600, 600, 120))) AS is_whole
+/* panels/parts/rounding */

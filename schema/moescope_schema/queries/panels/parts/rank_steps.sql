@@ -13,7 +13,7 @@ rank_steps AS
         if(count() OVER peers > 1, layer_us / quantileExactInclusive(0.5)(layer_us) OVER peers, NULL) AS time_ratio,
         if(count() OVER peers > 1, step_tokens / quantileExactInclusive(0.5)(step_tokens) OVER peers, NULL) AS token_ratio
     FROM ranks
-    WHERE in_steps(span_s, start)
+    WHERE /* panels/parts/in_steps */
     GROUP BY at_s, replica, layers_hash, rank
     HAVING timed > 0
     WINDOW peers AS (PARTITION BY at_s, replica, layers_hash)

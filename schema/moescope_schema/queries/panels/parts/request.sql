@@ -4,7 +4,7 @@ sampled AS
 (
     SELECT *
     FROM traffic_rollups FINAL
-    WHERE span_s = 60 AND start >= down(since_s, 60) AND start <= down(until_s, 1) AND /* panels/parts/of_model */
+    WHERE span_s = 60 AND start >= down(since_s, 60) AND start <= toDateTime(until_s) AND /* panels/parts/of_model */
         AND /* panels/parts/of_replicas */ AND /* panels/parts/of_phases */ AND /* panels/parts/of_tenants */
 ),
 assumeNotNull((

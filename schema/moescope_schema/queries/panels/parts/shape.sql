@@ -7,8 +7,8 @@ assumeNotNull((
             experts, uniqExact(layer_idx) AS layers, count() OVER () AS shapes,
             greatest(toInt64(min(first_seen)), since_s) AS first_seen_s, least(toInt64(max(last_seen)), until_s) AS last_seen_s
         FROM expert_rollups
-        WHERE span_s = 3600 AND model = {model:String} AND start >= down(since_s, 3600) AND start <= down(until_s, 1)
-            AND last_seen >= down(from_s, 1) AND first_seen < toDateTime64(to_s, 3)
+        WHERE span_s = 3600 AND model = {model:String} AND start >= down(since_s, 3600) AND start <= toDateTime(until_s)
+            AND last_seen >= toDateTime(from_s) AND first_seen < toDateTime64(to_s, 3)
         GROUP BY experts
     )
 )) AS shape,

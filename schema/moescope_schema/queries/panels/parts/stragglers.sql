@@ -16,7 +16,7 @@ served AS
 (
     SELECT replica, sumForEach(gpu_tokens) / arrayAvg(sumForEach(gpu_tokens)) AS loads
     FROM gpus
-    WHERE span_s = step_span_s AND start >= down(step_of(data_to_s), 1) AND start < down(end_step_s, 1)
+    WHERE span_s = step_span_s AND start >= toDateTime(step_of(data_to_s)) AND start < toDateTime(end_step_s)
     GROUP BY replica
 ),
 stragglers AS

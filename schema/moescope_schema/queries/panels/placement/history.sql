@@ -4,7 +4,7 @@ WITH
     points AS
     (
         SELECT at_s, name, measured
-        FROM (SELECT step_of(start) AS at_s, avg(balance) AS mean FROM gpus WHERE in_steps(span_s, start) GROUP BY at_s)
+        FROM (SELECT step_of(start) AS at_s, avg(balance) AS mean FROM gpus WHERE /* panels/parts/in_steps */ GROUP BY at_s)
         ARRAY JOIN ['balance', 'achievable now'] AS name, [mean, achievable_now] AS measured
         WHERE measured IS NOT NULL
     )

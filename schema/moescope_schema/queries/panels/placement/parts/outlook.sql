@@ -26,7 +26,7 @@ ceilings AS
     (
         SELECT replica, layer_idx, sumForEach(token_counts) AS tokens
         FROM replica_loads
-        WHERE start >= lately AND start <= down(until_s, 1)
+        WHERE start >= lately AND start <= toDateTime(until_s)
         GROUP BY replica, layer_idx
         HAVING arraySum(tokens) > 0
     ) AS recent
@@ -45,7 +45,7 @@ outlook AS
     (
         SELECT replica, layer_idx, avg(balance) AS balance_now
         FROM gpus
-        WHERE span_s = finest_s AND start >= lately AND start <= down(until_s, 1)
+        WHERE span_s = finest_s AND start >= lately AND start <= toDateTime(until_s)
         GROUP BY replica, layer_idx
     ) AS measured_now USING (replica, layer_idx)
 )

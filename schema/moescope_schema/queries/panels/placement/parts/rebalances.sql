@@ -22,7 +22,7 @@
                 FROM placements
                 WHERE replica IN (
                     SELECT replica FROM traffic_rollups
-                    WHERE model = {model:String} AND span_s = finest_s AND start >= down(from_s, 1) AND start <= down(until_s, 1)
+                    WHERE model = {model:String} AND span_s = finest_s AND start >= toDateTime(from_s) AND start <= toDateTime(until_s)
                 )
                 ORDER BY since DESC
                 LIMIT 16 BY replica, layer_idx
@@ -43,7 +43,7 @@ afterwards AS
 (
     SELECT replica, layer_idx, sumForEach(token_counts) AS tokens
     FROM replica_loads
-    WHERE start <= down(until_s, 1) AND (replica, start) IN (
+    WHERE start <= toDateTime(until_s) AND (replica, start) IN (
         SELECT replica, down(toInt64(max(last)) + finest_s - 1, finest_s) + arrayJoin(range(0, 600, finest_s))
         FROM changes
         GROUP BY replica

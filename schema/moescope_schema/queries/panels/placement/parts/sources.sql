@@ -1,5 +1,4 @@
-60 AS shortest_s,
-/* panels/parts/range */,
+/* panels/parts/minute_steps */,
 /* panels/parts/shape */,
 placements AS
 (

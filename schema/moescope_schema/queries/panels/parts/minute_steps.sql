@@ -1,0 +1,2 @@
+60 AS shortest_s,
+/* panels/parts/range */
