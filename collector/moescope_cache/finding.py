@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from moescope_cache.commands import TIME, Command, MayFail, Redis, milliseconds, refused
 from moescope_cache.keys import INDEX, LENGTH, META, MODEL, VECTORS
 from moescope_cache.query import BadInputError, Query
 from moescope_cache.results import Lookup
-from moescope_cache.steps import TIME, Command, MayFail, Steps, milliseconds, refused
 
 NEEDS_REDIS_8 = (
     "Similarity needs the Vector Sets of Redis 8, and this server has none. Only exact matches can be found."
@@ -16,15 +16,15 @@ EXPLORED = 100  # nodes of the graph: Redis's default, which is enough for the g
 NEAREST = 8  # asked for at first, since a long reply is slow
 
 
-def exact(query: Query) -> Steps[tuple[str, Lookup]]:
+async def exact(redis: Redis, query: Query) -> tuple[str, Lookup]:
     """The outcome, as the journal names it, and the answer."""
-    found, length = _own_decision((yield _own_keys(query)))
+    found, length = _own_decision(await redis(*_own_keys(query)))
     if not found.hit and length:
-        yield from check_length(query, length)
+        await check_length(redis, query, length)
     return "exact" if found.hit else "miss", found
 
 
-def nearest(query: Query, vector: bytes, least: float) -> Steps[tuple[str, Lookup]]:
+async def nearest(redis: Redis, query: Query, vector: bytes, least: float) -> tuple[str, Lookup]:
     """As `exact`, or else the nearest live decision whose cosine is at least `least`."""
 
     def search(count: int, *options: str) -> Command:
@@ -33,9 +33,9 @@ def nearest(query: Query, vector: bytes, least: float) -> Steps[tuple[str, Looku
         return ("VSIM", VECTORS + query.scope, "FP32", vector, "NOTHREAD", *wanted)
 
     first = [MayFail(search(NEAREST)), TIME, ("EXISTS", INDEX + query.scope), *_own_keys(query)]
-    neighbours, time, has_index, *own = yield first
+    neighbours, time, has_index, *own = await redis(*first)
     found, length = _own_decision(own)
-    yield from check_length(query, length)
+    await check_length(redis, query, length)
     if isinstance(neighbours, Exception) and "unknown command" in str(neighbours):
         found.problem = NEEDS_REDIS_8
     if found.hit or found.problem or not has_index or length != query.length:
@@ -46,15 +46,15 @@ def nearest(query: Query, vector: bytes, least: float) -> Steps[tuple[str, Looku
     answer = _first_live(query, neighbours, NEAREST, milliseconds(time), least)
     for options in ((), ("FILTER", f".expires_ms > {milliseconds(time)}", "TRUTH")):
         if answer is None:
-            neighbours, time = yield [search(EXPLORED, *options), TIME]
+            neighbours, time = await redis(search(EXPLORED, *options), TIME)
             answer = _first_live(query, neighbours, EXPLORED, milliseconds(time), least)
     return ("similar", answer) if answer else ("miss", found)
 
 
-def check_length(query: Query, length: int) -> Steps[None]:
+async def check_length(redis: Redis, query: Query, length: int) -> None:
     """Refuses an embedding that is not of its scope's length, unless none of the scope's decisions lives."""
     if query.length and length and length != query.length:
-        last, time = yield [("ZRANGE", INDEX + query.scope, -1, -1, "WITHSCORES"), TIME]
+        last, time = await redis(("ZRANGE", INDEX + query.scope, -1, -1, "WITHSCORES"), TIME)
         if last and float(last[1]) > milliseconds(time):
             raise BadInputError(
                 f"embedding has length {query.length}, but those of its scope have length {length}; "
@@ -74,9 +74,8 @@ def _own_decision(replies: list[Any]) -> tuple[Lookup, int]:
     """And the length of the scope's embeddings, or 0. Without its index, nothing could invalidate it."""
     (name, length), (model, confidence), indexed = replies
     is_whole = name and model and confidence and indexed
-    return Lookup(True, model.decode(), float(confidence), 1.0) if is_whole else Lookup(False), int(
-        length or 0
-    )
+    found = Lookup(True, model.decode(), float(confidence), 1.0) if is_whole else Lookup(False)
+    return found, int(length or 0)
 
 
 def _first_live(query: Query, neighbours: list[Any], asked: int, now_ms: int, least: float) -> Lookup | None:

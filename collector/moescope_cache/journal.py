@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from moescope_cache.steps import Steps, UnavailableError
+from moescope_cache.commands import Redis, UnavailableError
 
 logger = logging.getLogger("moescope")
 
@@ -26,12 +26,12 @@ MAX_STREAM_BATCHES = 20_000
 STREAM_TTL_S = 86_400
 
 
-def reporting(batch: bytes) -> Steps[None]:
-    """Hands a batch to the collector. With none to take them, the stream stays bounded, and expires."""
-    yield [
-        ("XADD", EVENTS_KEY, "MAXLEN", "~", MAX_STREAM_BATCHES, "*", "batch", batch),
-        ("EXPIRE", EVENTS_KEY, STREAM_TTL_S),
-    ]
+async def add_to_stream(redis: Redis, batches: list[bytes]) -> None:
+    """Hands them to the collector. With none to take them, the stream stays bounded, and expires."""
+    while batches:
+        add = ("XADD", EVENTS_KEY, "MAXLEN", "~", MAX_STREAM_BATCHES, "*", "batch", batches[0])
+        await redis(add, ("EXPIRE", EVENTS_KEY, STREAM_TTL_S))
+        del batches[0]
 
 
 class Journal:

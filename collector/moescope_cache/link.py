@@ -1,4 +1,4 @@
-"""Carries steps to Redis and back, and gives up quickly when it is away or slow.
+"""Carries commands to Redis and back, and gives up quickly when it is away or slow.
 
 It uses redis-py's connections without its client, whose pool, retries and hooks take longer than Redis does.
 """
@@ -6,9 +6,11 @@ It uses redis-py's connections without its client, whose pool, retries and hooks
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
 
 import hiredis
 import redis
@@ -16,7 +18,10 @@ import redis.asyncio
 from redis.exceptions import RedisError
 
 from moescope_cache.address import connector
-from moescope_cache.steps import Command, MayFail, Result, Steps, UnavailableError, refused
+from moescope_cache.commands import Command, MayFail, Redis, UnavailableError, refused
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 SLOW_FAILURES = 2  # in a row, before calls stop waiting
 PAUSE_S = 0.5
@@ -61,106 +66,22 @@ class Breaker:
         return UnavailableError(self._problem)
 
 
-class Link:
-    """Safe to share between threads, and across a fork."""
+class Link(ABC):
+    """Written for asyncio. On blocking connections the same code never yields, so `finish` can run it."""
 
-    def __init__(self, url: str, timeout_s: float) -> None:
-        self._new_connection = connector(
-            url, redis.ConnectionPool, socket_timeout=timeout_s, socket_connect_timeout=timeout_s
-        )
+    def __init__(self, new_connection: Callable[[], Any], timeout_s: float) -> None:
+        self._new_connection = new_connection
         self._breaker = Breaker(timeout_s)
-        self._idle: list[redis.Connection] = []
+        self._idle: list[Any] = []
         self._pid = os.getpid()
 
-    def run(self, steps: Steps[Result]) -> Result:
-        held: list[redis.Connection] = []  # the one that the steps are on, while no reply is owed on it
-        try:
-            commands = next(steps)
-            while True:
-                try:
-                    replies = self._call(commands, held)
-                except UnavailableError as error:
-                    commands = steps.throw(error)
-                else:
-                    commands = steps.send(replies)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        finally:
-            self._idle += held
-
-    def call(self, *command: str | bytes | int | float) -> Any:
-        def steps() -> Steps[Any]:
-            return (yield [command])[0]
-
-        return self.run(steps())
-
-    def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.disconnect()  # type: ignore[no-untyped-call]
-
-    def _call(self, commands: Sequence[Command], held: list[redis.Connection]) -> list[Any]:
-        started, is_first = self._breaker.admit(), not held
+    async def run(self, work: Callable[[Redis, *Arguments], Awaitable[Result]], *given: *Arguments) -> Result:
+        """All of the work's round trips are on one connection, as WATCH needs."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
+        held: list[Any] = []  # that connection, while no reply is owed on it
         try:
-            try:
-                replies = self._exchange((held or self._idle).pop(), commands, held)
-            except (IndexError, redis.ConnectionError):  # none is idle, or Redis has closed it since
-                if not is_first:  # a new connection would not be watching the steps' keys
-                    raise
-                replies = self._exchange(self._new_connection(), commands, held)
-        except (RedisError, OSError, UnicodeError) as error:  # the last for a name that is no host name
-            raise self._breaker.failed(error, started) from None
-        self._breaker.succeeded()
-        return replies
-
-    def _exchange(self, connection: Any, commands: Sequence[Command], held: list[Any]) -> list[Any]:
-        connection.send_packed_command(_packed(commands))
-        replies, refusal = [], None
-        for command in commands:
-            try:
-                replies.append(connection.read_response())
-            except redis.ReadOnlyError:  # after a failover, the address leads to another server
-                connection.disconnect()
-                raise
-            except redis.ResponseError as error:
-                replies.append(error)
-                refusal = refusal or (None if isinstance(command, MayFail) else error)
-        held.append(connection)
-        if refusal:
-            raise refusal
-        return replies
-
-
-class AsyncLink:
-    """As `Link`, for one event loop at a time."""
-
-    def __init__(self, url: str, timeout_s: float) -> None:
-        self._new_connection = connector(url, redis.asyncio.ConnectionPool, socket_timeout=None)
-        self._timeout_s = timeout_s
-        self._breaker = Breaker(timeout_s)
-        self._idle: list[redis.asyncio.Connection] = []
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    async def run(self, steps: Steps[Result]) -> Result:
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._loop, self._idle, self._turns = loop, [], asyncio.Semaphore(MAX_ASYNC_CONNECTIONS)
-        held: list[redis.asyncio.Connection] = []
-        try:
-            commands, asked = next(steps), time.monotonic()
-            async with self._turns:  # or a burst would spend its time on opening a connection for each call
-                if time.monotonic() - asked > QUEUE_TIMEOUTS * self._timeout_s:
-                    commands = steps.throw(UnavailableError("Too many calls are waiting for Redis."))
-                while True:
-                    try:
-                        replies = await self._call(commands, held)
-                    except UnavailableError as error:
-                        commands = steps.throw(error)
-                    else:
-                        commands = steps.send(replies)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+            return await work(partial(self._round_trip, held), *given)
         finally:
             self._idle += held
 
@@ -168,39 +89,41 @@ class AsyncLink:
         idle, self._idle = self._idle, []
         for connection in idle:
             with suppress(RuntimeError):  # its loop has closed
-                await connection.disconnect(nowait=True)
+                await self._disconnect(connection)
 
-    async def _call(self, commands: Sequence[Command], held: list[redis.asyncio.Connection]) -> list[Any]:
-        started, is_first = self._breaker.admit(), not held
+    @abstractmethod
+    def _awaitable(self, returned: Any) -> Awaitable[Any]:
+        """Of what a connection's method returns."""
+
+    @abstractmethod
+    async def _disconnect(self, connection: Any) -> None: ...
+
+    async def _round_trip(self, held: list[Any], *commands: Command) -> list[Any]:
+        started = self._breaker.admit()
         try:
-            async with asyncio.timeout(None) as limit:
-                timer = asyncio.get_running_loop().call_later(self._timeout_s, self._expire, limit, started)
-                try:
-                    replies = await self._exchange((held or self._idle).pop(), commands, held)
-                except (IndexError, redis.ConnectionError):
-                    if not is_first:
-                        raise
-                    replies = await self._exchange(self._new_connection(), commands, held)
-                finally:
-                    timer.cancel()
-        except (RedisError, OSError, UnicodeError) as error:
+            replies = await self._attempt(held, commands)
+        except (RedisError, OSError, UnicodeError) as error:  # the last for a name that is no host name
             raise self._breaker.failed(error, started) from None
         self._breaker.succeeded()
         return replies
 
-    def _expire(self, limit: asyncio.Timeout, started: float) -> None:
-        """If this is late, the loop was held up, and the reply may only be waiting to be read."""
-        is_late = time.monotonic() - started > self._timeout_s + LATE_S
-        limit.reschedule(asyncio.get_running_loop().time() + self._timeout_s * is_late)
+    async def _attempt(self, held: list[Any], commands: tuple[Command, ...]) -> list[Any]:
+        if held:  # no second try: a new connection would not be watching the work's keys
+            return await self._exchange(held.pop(), held, commands)
+        with suppress(IndexError, redis.ConnectionError):  # none is idle, or Redis has closed it since
+            return await self._exchange(self._idle.pop(), held, commands)
+        return await self._exchange(self._new_connection(), held, commands)
 
-    async def _exchange(self, connection: Any, commands: Sequence[Command], held: list[Any]) -> list[Any]:
-        await connection.send_packed_command(_packed(commands))
+    async def _exchange(self, connection: Any, held: list[Any], commands: tuple[Command, ...]) -> list[Any]:
+        # In one piece, so that it is one write. redis-py's packing takes several times as long.
+        packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+        await self._awaitable(connection.send_packed_command([packed]))
         replies, refusal = [], None
         for command in commands:
             try:
-                replies.append(await connection.read_response())
-            except redis.ReadOnlyError:
-                await connection.disconnect(nowait=True)
+                replies.append(await self._awaitable(connection.read_response()))
+            except redis.ReadOnlyError:  # after a failover, the address leads to another server
+                await self._disconnect(connection)
                 raise
             except redis.ResponseError as error:
                 replies.append(error)
@@ -211,6 +134,66 @@ class AsyncLink:
         return replies
 
 
-def _packed(commands: Sequence[Command]) -> list[bytes]:
-    """In one piece, so that it is one write. redis-py's packing takes several times as long."""
-    return [b"".join(map(hiredis.pack_command, commands))]  # type: ignore[arg-type]
+class BlockingLink(Link):
+    """Safe to share between threads, and across a fork."""
+
+    def __init__(self, url: str, timeout_s: float) -> None:
+        timeouts = {"socket_timeout": timeout_s, "socket_connect_timeout": timeout_s}
+        super().__init__(connector(url, redis.ConnectionPool, **timeouts), timeout_s)
+
+    def call(self, *command: str | bytes | int | float) -> Any:
+        return finish(self.run(lambda redis: redis(command)))[0]
+
+    async def _awaitable(self, returned: Any) -> Any:
+        return returned
+
+    async def _disconnect(self, connection: Any) -> None:
+        connection.disconnect()
+
+
+class AsyncLink(Link):
+    """For one event loop at a time."""
+
+    def __init__(self, url: str, timeout_s: float) -> None:
+        super().__init__(connector(url, redis.asyncio.ConnectionPool, socket_timeout=None), timeout_s)
+        self._timeout_s = timeout_s
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def run(self, work: Callable[[Redis, *Arguments], Awaitable[Result]], *given: *Arguments) -> Result:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._idle, self._turns = loop, [], asyncio.Semaphore(MAX_ASYNC_CONNECTIONS)
+        asked = time.monotonic()
+        async with self._turns:  # or a burst would spend its time on opening a connection for each call
+            if time.monotonic() - asked > QUEUE_TIMEOUTS * self._timeout_s:
+                raise UnavailableError("Too many calls are waiting for Redis.")
+            return await super().run(work, *given)
+
+    def _awaitable(self, returned: Awaitable[Any]) -> Awaitable[Any]:
+        return returned
+
+    async def _disconnect(self, connection: Any) -> None:
+        await connection.disconnect(nowait=True)
+
+    async def _attempt(self, held: list[Any], commands: tuple[Command, ...]) -> list[Any]:
+        async with asyncio.timeout(None) as limit:
+            timer = asyncio.get_running_loop().call_later(
+                self._timeout_s, self._expire, limit, time.monotonic()
+            )
+            try:
+                return await super()._attempt(held, commands)
+            finally:
+                timer.cancel()
+
+    def _expire(self, limit: asyncio.Timeout, started: float) -> None:
+        """If this is late, the loop was held up, and the reply may only be waiting to be read."""
+        is_late = time.monotonic() - started > self._timeout_s + LATE_S
+        limit.reschedule(asyncio.get_running_loop().time() + self._timeout_s * is_late)
+
+
+def finish(work: Coroutine[Any, Any, Result]) -> Result:
+    """Runs work on a BlockingLink to its end, with no event loop."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise RuntimeError("work on a blocking link waited for an event loop")

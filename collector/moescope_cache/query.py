@@ -20,7 +20,6 @@ Scope = str | Mapping[str, str | int]
 MAX_EMBEDDING_LENGTH = 8192
 MAX_TEXT_LENGTH = 2**20
 MAX_SCOPE_LENGTH = 1024
-MAX_TTL_S = 365 * 86_400
 FLOAT32 = np.dtype("<f4")
 ZERO = np.zeros((), FLOAT32)
 NOT_NUMBERS = "embedding must be a flat list of numbers"

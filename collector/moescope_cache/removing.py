@@ -6,76 +6,74 @@ Both go in short steps, so that lookups go on meanwhile.
 import json
 from contextlib import suppress
 
-from moescope_cache.keys import INDEX, LENGTH, META, MODEL, SCOPES, VECTORS
-from moescope_cache.query import BadInputError, Scope, checked_name, scope_name
-from moescope_cache.results import Invalidation
-from moescope_cache.steps import (
+from moescope_cache.commands import (
     TIME,
     Command,
     MayFail,
-    Steps,
+    Redis,
     UnavailableError,
     milliseconds,
     transaction,
     watching,
 )
+from moescope_cache.keys import INDEX, LENGTH, META, MODEL, SCOPES, VECTORS
+from moescope_cache.results import Invalidation
 
 FIRST_DUE = ("ZRANGE", SCOPES, 0, 0, "WITHSCORES")
 SWEPT_AT_ONCE = 8
 PAGE = 200
 
 
-def invalidate(model: str | None, scope: Scope | None) -> Steps[Invalidation]:
-    if model is None and scope is None:
-        raise BadInputError("give a model, a scope or both")
-    if model is not None:
-        checked_name("model", model)
+async def invalidate(redis: Redis, model: str | None, scope: str | None) -> Invalidation:
     removed = 0
     try:
-        for name in (yield from _scopes()) if scope is None else {scope_name(scope)}:
+        for name in await _scopes(redis) if scope is None else {scope}:
             if model is None:
-                yield [("UNLINK", VECTORS + name, LENGTH + name)]
+                await redis(("UNLINK", VECTORS + name, LENGTH + name))
             cursor, before = None, removed
             while cursor != b"0":
-                [(cursor, page)] = yield [("ZSCAN", INDEX + name, cursor or 0, "COUNT", PAGE)]
-                removed += yield from _end(name, [digest.decode() for digest in page[::2]], model)
+                [(cursor, page)] = await redis(("ZSCAN", INDEX + name, cursor or 0, "COUNT", PAGE))
+                removed += await _end(redis, name, [digest.decode() for digest in page[::2]], model)
             if removed > before:
                 with suppress(UnavailableError):  # only tidying, part of which a full Redis refuses
-                    yield from sweep_scope(name, SWEPT_AT_ONCE)
+                    await sweep_scope(redis, name, SWEPT_AT_ONCE)
     except UnavailableError as error:
         return Invalidation(removed, str(error))
     return Invalidation(removed)
 
 
-def sweep() -> Steps[bool]:
+async def sweep(redis: Redis) -> bool:
     """Removes a few expired decisions, and says if there may be more."""
     left = SWEPT_AT_ONCE
     while left > 0:
-        due, time = yield [FIRST_DUE, TIME]
+        due, time = await redis(FIRST_DUE, TIME)
         if not due or float(due[1]) >= milliseconds(time):
             return False
-        left -= max((yield from sweep_scope(due[0].decode(), left)), 1)
+        left -= max(await sweep_scope(redis, due[0].decode(), left), 1)
     return True
 
 
-def sweep_scope(scope: str, limit: int) -> Steps[int]:
+async def sweep_scope(redis: Redis, scope: str, limit: int) -> int:
     """Returns how many had expired, up to `limit`."""
     index = INDEX + scope
-    first, time = yield [("ZRANGE", index, 0, limit - 1, "WITHSCORES"), TIME]
+    first, time = await redis(("ZRANGE", index, 0, limit - 1, "WITHSCORES"), TIME)
     now_ms = milliseconds(time)
     expiries = {digest.decode(): float(score) for digest, score in zip(first[::2], first[1::2], strict=True)}
     if expired := [digest for digest, expires_ms in expiries.items() if expires_ms < now_ms]:
         # A query is often decided again just as it expires, and that decision must stay.
-        scores, has_vectors = yield from watching(
-            [MODEL + digest for digest in expired], ("ZMSCORE", index, *expired), ("EXISTS", VECTORS + scope)
+        scores, has_vectors = await watching(
+            redis,
+            [MODEL + digest for digest in expired],
+            ("ZMSCORE", index, *expired),
+            ("EXISTS", VECTORS + scope),
         )
         still = [each for each, score in zip(expired, scores, strict=True) if score and float(score) < now_ms]
-        if (yield from transaction(dropping(scope, still, has_vectors))) is None:
+        if await transaction(redis, dropping(scope, still, has_vectors)) is None:
             return len(expired)
     if len(expired) < len(expiries):
-        yield from _postpone(scope, list(expiries.values())[len(expired)])
+        await _postpone(redis, scope, list(expiries.values())[len(expired)])
     else:
-        yield from _forget_if_empty(scope)
+        await _forget_if_empty(redis, scope)
     return len(expired)
 
 
@@ -87,23 +85,28 @@ def dropping(scope: str, digests: list[str], has_vectors: bool) -> list[Command]
     return commands
 
 
-def _postpone(scope: str, until_ms: float) -> Steps[None]:
+async def _postpone(redis: Redis, scope: str, until_ms: float) -> None:
     """Notes when the scope next has something to sweep, which a write meanwhile may have brought forward."""
-    _, first = yield [("ZADD", SCOPES, "XX", until_ms, scope), ("ZRANGE", INDEX + scope, 0, 0, "WITHSCORES")]
+    _, first = await redis(
+        ("ZADD", SCOPES, "XX", until_ms, scope), ("ZRANGE", INDEX + scope, 0, 0, "WITHSCORES")
+    )
     if first and float(first[1]) < until_ms:
-        yield [("ZADD", SCOPES, "XX", "LT", first[1], scope)]
+        await redis(("ZADD", SCOPES, "XX", "LT", first[1], scope))
 
 
-def _forget_if_empty(scope: str) -> Steps[None]:
-    if (yield from watching([INDEX + scope], ("EXISTS", INDEX + scope))) == [0]:
-        yield from transaction([("UNLINK", VECTORS + scope, LENGTH + scope), ("ZREM", SCOPES, scope)])
+async def _forget_if_empty(redis: Redis, scope: str) -> None:
+    if (await watching(redis, [INDEX + scope], ("EXISTS", INDEX + scope))) == [0]:
+        await transaction(redis, [("UNLINK", VECTORS + scope, LENGTH + scope), ("ZREM", SCOPES, scope)])
 
 
-def _end(scope: str, digests: list[str], model: str | None) -> Steps[int]:
+async def _end(redis: Redis, scope: str, digests: list[str], model: str | None) -> int:
     """Ends those that are for `model`, or all, and returns how many were live."""
     vectors = VECTORS + scope
-    has_vectors, *chosen = yield [("EXISTS", vectors), *(("HGET", META + each, "model") for each in digests)]
-    attributes = (yield [("VGETATTR", vectors, each) for each in digests]) if has_vectors and digests else []
+    has_vectors, *chosen = await redis(
+        ("EXISTS", vectors), *(("HGET", META + each, "model") for each in digests)
+    )
+    reads = [("VGETATTR", vectors, each) for each in digests if has_vectors]
+    attributes = await redis(*reads) if reads else []
     similar = {each: json.loads(own)["model"] for each, own in zip(digests, attributes, strict=False) if own}
     exact = {each: name.decode() for each, name in zip(digests, chosen, strict=True) if name}
     ended = [each for each in digests if model in (None, exact.get(each), similar.get(each))]
@@ -114,14 +117,14 @@ def _end(scope: str, digests: list[str], model: str | None) -> Steps[int]:
             commands += [("DEL", MODEL + each, META + each), MayFail(("VSETATTR", vectors, each, ""))]
             commands.append(MayFail(("ZADD", INDEX + scope, "XX", 0, each)))
         commands.append(MayFail(("ZADD", SCOPES, "XX", 0, scope)))
-    if commands and any(isinstance(reply, Exception) for reply in (yield commands)):  # Redis is full
-        yield dropping(scope, marked, has_vectors)
+    if commands and any(isinstance(reply, Exception) for reply in await redis(*commands)):  # Redis is full
+        await redis(*dropping(scope, marked, has_vectors))
     return sum(each in exact for each in ended)
 
 
-def _scopes() -> Steps[set[str]]:
+async def _scopes(redis: Redis) -> set[str]:
     scopes, cursor = set[str](), None
     while cursor != b"0":
-        [(cursor, keys)] = yield [("SCAN", cursor or 0, "MATCH", INDEX + "*", "COUNT", 2000)]
+        [(cursor, keys)] = await redis(("SCAN", cursor or 0, "MATCH", INDEX + "*", "COUNT", 2000))
         scopes.update(key.decode().removeprefix(INDEX) for key in keys)
     return scopes

@@ -5,20 +5,20 @@ import random
 from contextlib import suppress
 from typing import NamedTuple
 
-from moescope_cache.finding import check_length
-from moescope_cache.keys import INDEX, LENGTH, META, MODEL, SCOPES, VECTORS
-from moescope_cache.query import Query, direction
-from moescope_cache.removing import FIRST_DUE, dropping, sweep_scope
-from moescope_cache.steps import (
+from moescope_cache.commands import (
     TIME,
     Command,
     MayFail,
-    Steps,
+    Redis,
     UnavailableError,
     milliseconds,
     transaction,
     watching,
 )
+from moescope_cache.finding import check_length
+from moescope_cache.keys import INDEX, LENGTH, META, MODEL, SCOPES, VECTORS
+from moescope_cache.query import Query, direction
+from moescope_cache.removing import FIRST_DUE, dropping, sweep_scope
 
 ATTEMPTS = 10
 CHORES = 4  # removals: more than the one decision that a write adds, and few enough to be quick
@@ -34,17 +34,18 @@ class Choice(NamedTuple):
     ttl_ms: int
 
 
-def store(query: Query, choice: Choice, max_decisions: int) -> Steps[None]:
+async def store(redis: Redis, query: Query, choice: Choice, max_decisions: int) -> None:
     for _ in range(ATTEMPTS):
-        if (yield from _attempt(query, choice, max_decisions)):
+        if await _attempt(redis, query, choice, max_decisions):
             return
     raise UnavailableError("Other writers kept changing the scope.")
 
 
-def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
+async def _attempt(redis: Redis, query: Query, choice: Choice, max_decisions: int) -> bool:
     """False if what it read had changed by the time that it wrote."""
     index, vectors, lengths = (prefix + query.scope for prefix in (INDEX, VECTORS, LENGTH))
-    length, length_expires_ms, size, indexed, has_vectors, attributes, due, time = yield from watching(
+    length, length_expires_ms, size, indexed, has_vectors, attributes, due, time = await watching(
+        redis,
         [lengths],  # which changes whenever the vectors are started afresh
         ("GET", lengths),
         ("PEXPIRETIME", lengths),
@@ -57,7 +58,7 @@ def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
     )
     length, now_ms = int(length or 0), milliseconds(time)
     expires_ms = now_ms + choice.ttl_ms
-    yield from check_length(query, length)
+    await check_length(redis, query, length)
 
     has_vector_sets, has_own_vector = not isinstance(attributes, Exception), isinstance(attributes, bytes)
     commands: list[Command] = []
@@ -67,7 +68,7 @@ def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
     if not indexed and (excess := size + 1 - max_decisions) > 0:
         # Writers at the same moment would all remove the same few, and the scope would grow.
         start = random.randint(0, max(excess - CHORES, 0))
-        [soonest] = yield [("ZRANGE", index, start, start + min(excess, CHORES) - 1)]
+        [soonest] = await redis(("ZRANGE", index, start, start + min(excess, CHORES) - 1))
         commands += dropping(query.scope, [digest.decode() for digest in soonest], has_vectors)
     if query.length and length_expires_ms < expires_ms:
         commands.append(("SET", lengths, query.length, "PXAT", expires_ms + LENGTH_SLACK_MS))
@@ -83,12 +84,12 @@ def _attempt(query: Query, choice: Choice, max_decisions: int) -> Steps[bool]:
         lasting.append(vectors)
     commands += [("PEXPIREAT", key, expires_ms, unless) for key in lasting for unless in ("NX", "GT")]
 
-    replies = yield from transaction(commands)
+    replies = await transaction(redis, commands)
     if replies is None or (has_own_vector and not replies[vector_at]):  # it has been swept since
         return False
     if due and float(due[1]) < now_ms - OVERDUE_MS:
         with suppress(UnavailableError):  # the decision is stored
-            yield from sweep_scope(due[0].decode(), CHORES)
+            await sweep_scope(redis, due[0].decode(), CHORES)
     return True
 
 

@@ -8,8 +8,8 @@ import zlib
 import pytest
 
 from moescope_cache import AsyncRoutingCache, BadInputError, Invalidation, Lookup, RoutingCache, link
+from moescope_cache.commands import UnavailableError
 from moescope_cache.journal import Journal
-from moescope_cache.steps import UnavailableError
 from support import wait_until
 
 DECISION = {"text": "a", "model": "coder", "confidence": 0.9}

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from moescope_cache.commands import UnavailableError
 from moescope_cache.journal import EVENTS_KEY
-from moescope_cache.link import Link
-from moescope_cache.steps import UnavailableError
+from moescope_cache.link import BlockingLink
 from moescope_collector.analysis.rules.routing import Thresholds, judge
 from moescope_collector.cache import gateway as gateways
 from moescope_collector.cache import live_state
@@ -91,7 +91,7 @@ def test_a_batch_stays_in_redis_until_it_is_stored_and_rubbish_holds_up_nothing(
     rubbish += [batch("deepseek-v3", event(0, "exact", "m")), batch(gateway, event(-START, "exact", "m"))]
     for each in (*rubbish, batch(gateway, event(0, "decision", "coder"))):
         redis.cli.xadd(EVENTS_KEY, {"batch": each})
-    link = Link(redis.url, 10)
+    link = BlockingLink(redis.url, 10)
     with monkeypatch.context() as patch:
         patch.setattr(store.writer, "submit", refuse)
         with pytest.raises(UnavailableError, match="disk full"):
@@ -158,7 +158,7 @@ def test_live_state_names_a_gateways_experts_and_a_silent_model_keeps_its_alerts
         store.database.insert(
             "alert_episodes", pa.table(episode | {"version": [time.time_ns()], "fired_at": [START]})
         )
-    live_state.publish(Link(redis.url, 10), store)
+    live_state.publish(BlockingLink(redis.url, 10), store)
     silent = json.loads(redis.cli.get("routing_state:silent"))
     assert [(alert["rule"], alert["since"]) for alert in silent["alerts"]] == [("TelemetryBroken", START)]
     assert silent["load"] == []

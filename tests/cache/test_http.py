@@ -10,6 +10,7 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+from decisions import CODER
 from fastapi.testclient import TestClient
 
 from moescope_cache import RoutingCache
@@ -24,7 +25,6 @@ from moescope_schema.window import Placement
 from support import ROOT, Collector, make_window, moescope, only_message, wait_until
 
 pytestmark = pytest.mark.skipif(not find_program(), reason="needs redis-server, which `make setup` installs")
-CODER = {"model": "coder", "confidence": 0.9}
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,7 @@ def test_the_scope_names_a_model_and_says_where_its_data_is(tmp_path):
         assert (scope_of()["model"], scope_of()["active"]) == ("old", [])
         assert scope_of()["stored"] == [{"model": "old", "first": first, "last": last}]
         assert scope_of(until=last + 1, last_s=60)["active"] == ["old"]
-        assert scope_of(since=first, until=last + 200_000)["until"] <= scope_of()["until"]
+        assert scope_of(since=first, until=last + 200_000)["until"] <= scope_of(since=first)["until"]
         assert scope_of(model="other", last_s=1e300)["model"] == "other"
 
 

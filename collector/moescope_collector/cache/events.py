@@ -8,9 +8,9 @@ import zlib
 import pyarrow as pa
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from moescope_cache.journal import EVENT_FIELDS, EVENTS_KEY
-from moescope_cache.link import Link
-from moescope_cache.steps import UnavailableError
+from moescope_cache.commands import UnavailableError
+from moescope_cache.journal import EVENT_FIELDS, EVENTS_KEY, add_to_stream
+from moescope_cache.link import BlockingLink, finish
 from moescope_collector.cache.gateway import SPAN_S, is_gateway, store_spans
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain
@@ -26,7 +26,15 @@ BATCHES_PER_INSERT = 400
 CLOCKS_AHEAD_S = 86_400
 
 
-def drain(redis: Link, store: Store) -> bool:
+def report(redis: BlockingLink, store: Store, batches: list[bytes]) -> None:
+    """The collector's own events join the gateways' in Redis. They count even while that is down."""
+    try:
+        finish(redis.run(add_to_stream, batches))
+    except UnavailableError:
+        store_batches(store, batches)
+
+
+def drain(redis: BlockingLink, store: Store) -> bool:
     """Moves batches from Redis to ClickHouse, and says if more may wait. Two collectors may do so at once."""
     if entries := redis.call("XRANGE", EVENTS_KEY, "-", "+", "COUNT", BATCHES_PER_INSERT):
         store_batches(store, [fields[-1] for _, fields in entries])

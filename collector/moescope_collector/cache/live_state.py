@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from moescope_cache.keys import STATE
-from moescope_cache.link import Link
+from moescope_cache.link import BlockingLink
 from moescope_collector.analysis.variants import Variant, choose_variant
 from moescope_collector.cache.gateway import expert_names
 from moescope_collector.store.clickhouse import Store
@@ -29,7 +29,7 @@ NO_TRAFFIC: dict[str, Any] = {
 }
 
 
-def publish(redis: Link, store: Store) -> None:
+def publish(redis: BlockingLink, store: Store) -> None:
     """For each model that has traffic, or an alert: one whose engine fell silent matters most."""
     now_s = time.time()
     since, until = int(now_s) - WINDOW_S, int(now_s) + WINDOW_S  # for senders whose clocks are ahead

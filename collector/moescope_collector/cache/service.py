@@ -2,16 +2,17 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from moescope_cache import AsyncRoutingCache, BadInputError
 from moescope_cache.address import private_socket, socket_url
 from moescope_cache.client import PATIENT_TIMEOUT_S
-from moescope_cache.link import Link
+from moescope_cache.commands import UnavailableError
+from moescope_cache.link import BlockingLink, finish
 from moescope_cache.removing import sweep
-from moescope_cache.steps import UnavailableError
 from moescope_collector import monitoring
 from moescope_collector.cache import events, live_state
 from moescope_collector.cache.private_redis import find_program, private_redis
@@ -22,7 +23,9 @@ from moescope_collector.store.database import explain
 
 logger = logging.getLogger("moescope")
 
-EVENTS_EVERY_S, SWEEP_EVERY_S, STATE_EVERY_S, RESTART_EVERY_S = 1, 1, 5, 1
+EVENTS_EVERY_S = 5  # each time, ClickHouse builds the gateway's rollups again, and lookups wait for the CPU
+SWEEP_EVERY_S, STATE_EVERY_S, RESTART_EVERY_S = 1, 5, 1
+PAST_THE_BEAT_S = 1.5  # when gateways, which report each second, have reported all of a span
 CATCH_UP_REST_S = 0.01  # between the steps of a backlog, so that lookups keep most of Redis
 
 
@@ -35,15 +38,16 @@ def running_cache(store: Store, settings: Settings) -> Iterator[AsyncRoutingCach
             yield None
             return
         try:
-            redis = stack.enter_context(closing(Link(url, PATIENT_TIMEOUT_S)))
+            redis = BlockingLink(url, PATIENT_TIMEOUT_S)
         except BadInputError as error:
             raise UserError(f"redis_url (MOESCOPE_REDIS_URL): {error}") from None
+        stack.callback(lambda: finish(redis.close()))
         drain = partial(events.drain, redis, store)
         if not settings.redis_url:  # what still waits in a private Redis would go with it
-            stack.callback(_finish, drain)
+            stack.callback(_drain_all, drain)
         for name, every_s, work in (
             ("gateway_events", EVENTS_EVERY_S, drain),
-            ("cache_sweep", SWEEP_EVERY_S, lambda: redis.run(sweep())),
+            ("cache_sweep", SWEEP_EVERY_S, lambda: finish(redis.run(sweep))),
             ("live_state", STATE_EVERY_S, partial(live_state.publish, redis, store)),
         ):
             stack.enter_context(_repeating(name, every_s, work))
@@ -51,7 +55,7 @@ def running_cache(store: Store, settings: Settings) -> Iterator[AsyncRoutingCach
             url,
             timeout_s=settings.cache_timeout_ms / 1000,
             max_decisions=settings.cache_max_decisions,
-            report=partial(events.store_batches, store),  # so that these count even while Redis is down
+            report=partial(events.report, redis, store),
         )
         stack.callback(cache.flush)
         yield cache
@@ -70,7 +74,7 @@ def _start_redis(stack: ExitStack, settings: Settings) -> str | None:
     return socket_url(path)
 
 
-def _finish(drain: Callable[[], bool]) -> None:
+def _drain_all(drain: Callable[[], bool]) -> None:
     try:
         while drain():
             pass
@@ -84,20 +88,17 @@ def _repeating(name: str, every_s: float, work: Callable[[], object]) -> Iterato
     stopping = threading.Event()
 
     def repeat() -> None:
-        rest_s, is_failing = every_s, False
-        while not stopping.wait(rest_s):
-            rest_s = every_s
+        has_more = is_failing = False
+        while not stopping.wait(CATCH_UP_REST_S if has_more else (PAST_THE_BEAT_S - time.time()) % every_s):
             try:
-                if work():
-                    rest_s = CATCH_UP_REST_S
-                is_failing = False
+                has_more, is_failing = bool(work()), False
             except Exception as error:  # whatever it is, the work must go on
                 monitoring.FAILURES.labels(name).inc()
                 if not is_failing and not stopping.is_set():
                     logger.error(
                         "Routing cache: %s failed, and will be tried again: %s", name, explain(error)
                     )
-                is_failing = True
+                has_more, is_failing = False, True
 
     thread = threading.Thread(target=repeat, name=f"moescope-{name}", daemon=True)
     thread.start()

@@ -1,16 +1,17 @@
-"""Work that yields pipelines of commands and is sent their replies.
+"""How the cache's logic talks to Redis: it awaits a `Redis`, whether the client is async or blocks."""
 
-Doing no I/O itself, it serves sync and async alike. Each yield is one round trip, all on one connection.
-"""
+from collections.abc import Awaitable, Sequence
+from typing import Any, Protocol
 
-from collections.abc import Generator, Sequence
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
 Command = tuple[str | bytes | int | float, ...]
-Steps = Generator[Sequence[Command], list[Any], Result]
 
 TIME = ("TIME",)  # all expiry is by Redis's clock, since a gateway's may be wrong
+
+
+class Redis(Protocol):
+    """One connection. Each call is one round trip, and gives a reply for each command."""
+
+    def __call__(self, *commands: Command) -> Awaitable[list[Any]]: ...
 
 
 class MayFail(Command):
@@ -30,14 +31,14 @@ def milliseconds(time: list[bytes]) -> int:
     return int(time[0]) * 1000 + int(time[1]) // 1000
 
 
-def watching(keys: Sequence[str], *reads: Command) -> Steps[list[Any]]:
-    """Reads what `transaction` will rely on. Earlier steps may have left the connection watching others."""
-    return (yield [("UNWATCH",), ("WATCH", *keys), *reads])[2:]
+async def watching(redis: Redis, keys: Sequence[str], *reads: Command) -> list[Any]:
+    """Reads what `transaction` will rely on. Earlier work may have left the connection watching others."""
+    return (await redis(("UNWATCH",), ("WATCH", *keys), *reads))[2:]
 
 
-def transaction(commands: Sequence[Command]) -> Steps[list[Any] | None]:
+async def transaction(redis: Redis, commands: Sequence[Command]) -> list[Any] | None:
     """Follows `watching`. None, and nothing is done, if one of those keys has changed since."""
-    replies: list[Any] | None = (yield [("MULTI",), *commands, ("EXEC",)])[-1]
+    replies: list[Any] | None = (await redis(("MULTI",), *commands, ("EXEC",)))[-1]
     for reply in replies or ():
         if isinstance(reply, Exception):
             raise refused(reply)
