@@ -190,6 +190,14 @@ def test_a_query_is_bounded_and_leaves_nothing_to_the_next(new_reader, monkeypat
         assert sandbox.run("SELECT 2", "TSV") == b"2\n"
 
 
+@pytest.mark.parametrize("output_format", ["Native", "TSV"])
+def test_what_formatting_adds_is_bounded_too(sandbox, monkeypatch, output_format):
+    monkeypatch.setattr(sandbox_module, "MAX_OUTPUT_BYTES", 10**6)
+    with pytest.raises(SqlRefusedError, match="formatted result is over 1,000,000 bytes"):
+        sandbox.run("SELECT repeat('x', 100) FROM numbers(100000)", output_format)
+    assert len(sandbox.run("SELECT repeat('x', 99) FROM numbers(10000)", "TSV")) == 10**6
+
+
 def test_only_a_few_queries_run_at_once(new_reader):
     started, go_on = threading.Barrier(MAX_QUERIES + 1), threading.Event()
 

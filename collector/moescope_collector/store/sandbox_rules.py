@@ -78,8 +78,10 @@ class Forbidden:
         return cls(frozenset(scalars - allowed), frozenset(tables - TABLE_FUNCTIONS))
 
 
-def checked(text: str, output_format: str, other_databases: Iterable[str], forbidden: Forbidden) -> str:
-    """The text to run, with its FORMAT clause. One that it had already wins."""
+def checked(
+    text: str, output_format: str, other_databases: Iterable[str], forbidden: Forbidden
+) -> tuple[str, str]:
+    """The text to run, and its format. A FORMAT clause of its own wins."""
     if not STATEMENTS.match(text):
         raise SqlRefusedError(
             "SQL is read-only: give one SELECT, DESCRIBE, EXISTS, EXPLAIN of a SELECT, or SHOW of "
@@ -96,7 +98,7 @@ def checked(text: str, output_format: str, other_databases: Iterable[str], forbi
     databases = {name.lower() for name in other_databases}
     for refusal in (*_clauses(tokens), *_functions(tokens, forbidden), *_tables(tokens, databases)):
         raise SqlRefusedError(f"SQL may not use {refusal}.")
-    return f"{text} FORMAT {output_format}"
+    return text, output_format
 
 
 def _tokens(text: str) -> Iterator[str]:
