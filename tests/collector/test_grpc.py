@@ -2,6 +2,8 @@
 
 import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -14,6 +16,7 @@ from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.logs.export import LogRecordExportResult
 from opentelemetry.sdk.resources import Resource
 
+from moescope_collector.api import grpc_ingest
 from moescope_collector.api.access import Access
 from moescope_collector.api.grpc_ingest import running_grpc
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES
@@ -92,6 +95,43 @@ def test_off_loopback_a_token_is_needed_and_a_failed_write_asks_for_a_retry(test
         test_server.faults.append(("INSERT", "refuse"))
         assert refusal(url, body) == grpc.StatusCode.UNAUTHENTICATED
         assert refusal(url, body, "ingest") == grpc.StatusCode.UNAVAILABLE
+
+
+@pytest.fixture
+def own_url(test_server, tmp_path):
+    """Of a port in this process, whose limits a test can change."""
+    url = f"grpc://127.0.0.1:{free_port()}"
+    with (
+        closing(Store.open(test_server.url, tmp_path)) as store,
+        running_grpc(store, Access("owner", "ingest", on_loopback=True), urlsplit(url).netloc, 0),
+    ):
+        yield url
+
+
+def test_requests_wait_unread_while_others_fill_the_budget(own_url, test_server, monkeypatch):
+    monkeypatch.setattr(grpc_ingest, "SEAT_WAIT_S", 0.1)
+    window = otlp_request(wire.encode(make_window("m", [[1]])))
+    large = window + otlp_request(bytes(MAX_REQUEST_BYTES * 7 // 8), event_name="other")
+    is_storing, may_finish = threading.Event(), threading.Event()
+    test_server.faults.append(("INSERT INTO .?layer_loads", lambda: (is_storing.set(), may_finish.wait(60))))
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(export, own_url, large)
+        assert is_storing.wait(60)
+        code = refusal(own_url, window)
+        may_finish.set()
+        assert (code, first.result()) == (grpc.StatusCode.UNAVAILABLE, export(own_url, window))
+
+
+def test_senders_that_stall_lose_their_places(own_url, monkeypatch):
+    monkeypatch.setattr(grpc_ingest, "BODY_WAIT_S", 0.1)
+    done = threading.Event()
+    with grpc.insecure_channel(urlsplit(own_url).netloc, [("grpc.enable_http_proxy", 0)]) as channel:
+        stalled = [channel.stream_unary(EXPORT).future(iter(done.wait, True), 60) for _ in range(6)]
+        codes = {each.code() for each in stalled}
+        done.set()
+    monkeypatch.undo()
+    assert codes == {grpc.StatusCode.CANCELLED}
+    assert not export(own_url, b"").HasField("partial_success")
 
 
 def test_the_port_is_never_shared(collector, tmp_path):

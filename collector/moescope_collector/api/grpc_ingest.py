@@ -1,6 +1,7 @@
 """OTLP over gRPC."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -8,7 +9,14 @@ from http import HTTPStatus
 import grpc
 
 from moescope_collector.api.access import Access
-from moescope_collector.api.ingest import check_sender
+from moescope_collector.api.ingest import (
+    BODY_WAIT_S,
+    SEAT_BYTES,
+    SEAT_WAIT_S,
+    SEATS,
+    UNKNOWN_BYTES,
+    check_sender,
+)
 from moescope_collector.errors import UserError
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES, RefusedError, from_protobuf
 from moescope_collector.receivers.intake import Intake
@@ -21,20 +29,22 @@ CODES = {
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
     HTTPStatus.SERVICE_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
 }
-WORKERS = 32
 OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.so_reuseport", 0),  # or two collectors could share a port, and each get some of the windows
-    ("grpc.keepalive_time_ms", 60_000),  # frees the worker of a sender that vanished in mid-request
+    ("grpc.keepalive_time_ms", 60_000),  # frees the connection of a sender that vanished
+    # What a request that waits its turn may send ahead.
+    ("grpc.http2.lookahead_bytes", SEAT_BYTES),
+    ("grpc.http2.bdp_probe", 0),
 ]
 
 
 @contextmanager
 def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> Iterator[None]:
-    with ThreadPoolExecutor(WORKERS, "moescope-grpc") as workers:
-        server = grpc.server(
-            workers, [_service(store, access, signal) for signal in SIGNALS], options=OPTIONS
-        )
+    room = _Room()
+    with ThreadPoolExecutor(SEATS, "moescope-grpc") as workers:
+        services = [_service(store, access, signal, room) for signal in SIGNALS]
+        server = grpc.server(workers, services, options=OPTIONS)
         try:
             server.add_insecure_port(address)
         except RuntimeError:
@@ -46,17 +56,42 @@ def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> 
             server.stop(grace_s).wait()
 
 
-def _service(store: Store, access: Access, signal: Signal) -> grpc.GenericRpcHandler:
+class _Room:
+    """Bounds the bytes of the requests in hand, as HTTP's does. gRPC tells a size only once it has read."""
+
+    def __init__(self) -> None:
+        self._free_bytes = MAX_REQUEST_BYTES
+        self._freed = threading.Condition()
+
+    @contextmanager
+    def body(self, read: Callable[[], bytes]) -> Iterator[bytes]:
+        with self._freed:
+            if not self._freed.wait_for(lambda: self._free_bytes >= UNKNOWN_BYTES, SEAT_WAIT_S):
+                raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the collector is busy")
+            self._free_bytes -= (held := UNKNOWN_BYTES)
+        try:
+            body = read()
+            self._free(held - len(body))
+            held = len(body)
+            yield body
+        finally:
+            self._free(held)
+
+    def _free(self, size: int) -> None:
+        with self._freed:
+            self._free_bytes += size
+            self._freed.notify(max(0, self._free_bytes // UNKNOWN_BYTES))
+
+
+def _service(store: Store, access: Access, signal: Signal, room: _Room) -> grpc.GenericRpcHandler:
     def export(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         intake = Intake(store, signal)
         try:
             with intake.handling():
                 check_sender(access, _headers(context))
-                # None also when gRPC has refused an oversized message, with a status of its own.
-                if (body := next(requests, None)) is None:
-                    raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the request did not arrive whole")
-                if stored := intake.take(from_protobuf(body, signal.request)):
-                    stored.result()
+                with room.body(lambda: _read(requests, context)) as body:
+                    if stored := intake.take(from_protobuf(body, signal.request)):
+                        stored.result()
         except RefusedError as error:
             context.abort(CODES[error.status], str(error))
         return intake.reply().SerializeToString()
@@ -64,6 +99,17 @@ def _service(store: Store, access: Access, signal: Signal) -> grpc.GenericRpcHan
     # On the wire, a single request is a stream of one. Taken as a stream, it is read after the token is.
     handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(export)
     return grpc.method_handlers_generic_handler(signal.service, {"Export": handler})
+
+
+def _read(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+    patience = threading.Timer(BODY_WAIT_S, context.cancel)
+    patience.start()
+    try:
+        return next(requests)
+    except (StopIteration, grpc.RpcError):  # also when gRPC has refused an oversized message, in its own way
+        raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the request did not arrive whole") from None
+    finally:
+        patience.cancel()
 
 
 def _headers(context: grpc.ServicerContext) -> dict[str, str]:

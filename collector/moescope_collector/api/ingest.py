@@ -25,6 +25,7 @@ PROTOBUF, JSON = "application/x-protobuf", "application/json"
 RETRY_AFTER_S = "1"  # OpenTelemetry's exporter gives up at once on a wait longer than its timeout
 SEAT_BYTES = 2**19
 SEATS = MAX_REQUEST_BYTES // SEAT_BYTES
+UNKNOWN_BYTES = MAX_REQUEST_BYTES // 4  # kept free for a request that does not state its size
 SEAT_WAIT_S = 5  # within an exporter's usual timeout, so that it hears the 503
 BODY_WAIT_S = 30
 THREADS = 4
@@ -87,7 +88,7 @@ class _Room:
 
     @asynccontextmanager
     async def seats(self, request: Request) -> AsyncIterator[None]:
-        size = int(request.headers.get("content-length", MAX_REQUEST_BYTES // 4))
+        size = int(request.headers.get("content-length", UNKNOWN_BYTES))
         if size > MAX_REQUEST_BYTES:
             raise encodings.too_large(f"the body is over {MAX_REQUEST_BYTES} bytes")
         async with AsyncExitStack() as taken:
