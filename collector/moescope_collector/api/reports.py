@@ -30,6 +30,7 @@ def routing_report(
 ) -> RoutingReport:
     """For the named model, or else the one that was active last."""
     store.rollups.catch_up()
+    store.rollups.watch()  # whoever asks once tends to ask again, and then need not wait
     now_s = time.time()
     since = int(max(0, (now_s if until is None else until) - last_s))
     until = int(now_s) + CLOCKS_AHEAD_S if until is None else until

@@ -19,12 +19,14 @@ from moescope_collector import monitoring
 from moescope_collector.store.batches import MOST_STARTS, batches
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
-from moescope_collector.store.rollups import CHECK_EVERY_S, REST_S, SLOWEST_INSERT_S
+from moescope_collector.store.pace import Pace
+from moescope_collector.store.rollups import CHECK_EVERY_S, SLOWEST_INSERT_S
 from moescope_collector.store.spans import Span, runs, statements
 
 logger = logging.getLogger("moescope")
 
-CREDIT_S = 60  # of rest that a quiet level saves up, so that it answers a burst at once
+POLL_S = 0.3
+SETTLE_S = 2  # after a span's end, until its last windows are stored
 QUIET_S = 12  # longer than the usual window, so the senders have stopped
 LONGEST_YIELD_S = 30  # to the writes, between rounds of work
 FROM_WINDOWS = ("traffic_from_windows", "ranks_from_windows")
@@ -38,14 +40,17 @@ class Level:
     queries: tuple[str, ...]
     starts_each: int  # bounds a statement's memory, unless they hold little
     rest_ratio: int  # it rests this many times as long as it worked,
-    longest_rest_s: int  # up to this
+    round_s: int  # but only until the next multiple of this, when spans are whole and need doing just once
+    pace: Pace = field(default_factory=Pace)
     due: float = 0.0
     # Spans to compare, each with the time of arrival from which a check would find it again.
     stale: dict[Span, int] = field(default_factory=dict)
 
     def rest_after(self, work_s: float, is_behind: bool) -> None:
-        rest_s = work_s if is_behind else max(work_s, min(self.rest_ratio * work_s, self.longest_rest_s))
-        self.due = max(self.due, time.monotonic() - CREDIT_S) + work_s + rest_s
+        self.pace.rest(self.rest_ratio * work_s)
+        now = time.monotonic()
+        next_round = now + (SETTLE_S - time.time()) % self.round_s
+        self.due = max(now + work_s, now if is_behind else min(self.pace.due, next_round))
 
 
 class Breakdowns:
@@ -54,9 +59,9 @@ class Breakdowns:
         self._database = database
         self._retention = retention
         self._levels = [
-            Level(10, 0, FROM_WINDOWS, starts_each=36, rest_ratio=20, longest_rest_s=10),
-            Level(60, 10, (*FROM_SPANS, "experts_from_windows"), 6, rest_ratio=50, longest_rest_s=60),
-            Level(3600, 60, (*FROM_SPANS, "experts_from_spans"), 1, rest_ratio=150, longest_rest_s=300),
+            Level(10, 0, FROM_WINDOWS, starts_each=36, rest_ratio=100, round_s=10),
+            Level(60, 10, (*FROM_SPANS, "experts_from_windows"), 6, rest_ratio=150, round_s=60),
+            Level(3600, 60, (*FROM_SPANS, "experts_from_spans"), 1, rest_ratio=300, round_s=300),
         ]
         self._stale_lock, self._work_lock = threading.Lock(), threading.Lock()
         self._checked_s = 0  # what arrived before this is done, or among the stale spans
@@ -85,10 +90,10 @@ class Breakdowns:
 
     def _run(self) -> None:
         is_failing = False
-        while not self._closing.wait(REST_S if is_failing else self._seconds_to_wait()):
+        while not self._closing.wait(POLL_S if is_failing else self._seconds_to_wait()):
             patience = time.monotonic() + LONGEST_YIELD_S
             while self._should_yield() and time.monotonic() < patience:
-                if self._closing.wait(REST_S):
+                if self._closing.wait(POLL_S):
                     return
             try:
                 with self._work_lock:
@@ -101,7 +106,7 @@ class Breakdowns:
                 is_failing = True
 
     def _seconds_to_wait(self) -> float:
-        return min([REST_S, *(level.due - time.monotonic() for level in self._levels if level.stale)])
+        return min([POLL_S, *(level.due - time.monotonic() for level in self._levels if level.stale)])
 
     def _work(self) -> None:
         if time.monotonic() >= self._check_due:

@@ -1,5 +1,6 @@
 """The store: what the rest of the collector asks of ClickHouse."""
 
+import re
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
@@ -19,19 +20,19 @@ from moescope_collector.store.spans import Span
 from moescope_collector.store.writer import Writer
 from moescope_schema.addresses import redacted
 
-# The least time between inserts. Each makes a part to merge, and on a cluster a round trip to Keeper too.
-EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
+READS_ROLLUPS = re.compile(r"expert_rollups|moe_(layer_load|expert_load|expert_history)")
+ROLLUP_WAIT_S = 1
 
 
 class Store:
     """Safe to share between threads."""
 
-    def __init__(self, database: Database, retention: Retention, interval_s: float) -> None:
+    def __init__(self, database: Database, retention: Retention) -> None:
         self.database = database
         self.retention = retention
         self.series = SeriesLimit()
         self.rollups = Rollups(database, retention)
-        self.writer = Writer(database, self._on_written, interval_s)
+        self.writer = Writer(database, self._on_written)
         self.breakdowns = Breakdowns(database, retention, self.writer.is_pressed)
         self.reports = CollectorReports(database)
         self._sandbox = Sandbox(database.new_reader)
@@ -57,7 +58,7 @@ class Store:
         except (ClickHouseError, ValueError) as error:
             place = redacted(server_url) if server_url else embedded_path
             raise UserError(f"Cannot open ClickHouse at {place}: {explain(error)}") from None
-        return cls(database, retention, SERVER_INTERVAL_S if server_url else EMBEDDED_INTERVAL_S)
+        return cls(database, retention)
 
     def close(self) -> None:
         self.writer.close()
@@ -92,6 +93,8 @@ class Store:
 
     def run_sql(self, statement: str, output_format: str) -> bytes:
         """Runs the owner's own SQL, read-only. A FORMAT clause in the statement wins."""
+        if READS_ROLLUPS.search(statement):
+            self.rollups.watch(ROLLUP_WAIT_S)
         return self._sandbox.run(statement, output_format)
 
     def cancel_reads(self) -> None:

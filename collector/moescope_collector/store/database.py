@@ -29,6 +29,15 @@ WRITER_SETTINGS = SETTINGS | {
     "parallel_distributed_insert_select": 0,  # or each shard would roll up only its own rows
     "distributed_ddl_output_mode": "throw_only_active",  # a node that is down catches up later
     "max_partitions_per_insert_block": 0,  # one batch may hold late windows of many days
+    "max_block_size": 512,  # rows of arrays are large: so many stay in the CPU's cache
+}
+EMBEDDED_WRITER_SETTINGS = WRITER_SETTINGS | {
+    "max_threads": 1,  # less CPU in all, and the senders need the other cores
+    "max_final_threads": 1,
+    "storage_file_read_method": "pread",  # an insert passes through a file, and mapping it costs more
+}
+EMBEDDED_SERVER_SETTINGS = {
+    "memory_worker_period_ms": 1000,  # or it is most of an idle collector's CPU
 }
 READER_SETTINGS = SETTINGS | {
     "max_execution_time": 60,
@@ -42,12 +51,14 @@ class Database:
 
     def __init__(self, server_url: str | None, embedded_path: Path, cluster: str | None) -> None:
         self.cluster = cluster
+        self.is_embedded = server_url is None
         connect, name = _connector(server_url, embedded_path)
         connect = partial(connect, show_clickhouse_errors="scrub")
         self._tag = f"moescope-{secrets.token_hex(8)}"
         self._connect = partial(connect, database=name)
         self._readers = Pool(self.new_reader)
-        self._writers = Pool(partial(self._connect, settings=WRITER_SETTINGS))
+        writing = EMBEDDED_WRITER_SETTINGS if self.is_embedded else WRITER_SETTINGS
+        self._writers = Pool(partial(self._connect, settings=writing))
         self._keeper = connect(database="system")  # embedded ClickHouse runs only while a client is open
         try:
             if not self._keeper.command(sql.query("database_exists"), {"database": name}):
@@ -131,9 +142,8 @@ def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..
     if server_url is None:
         if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
             raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
-        return partial(
-            clickhouse_connect.get_client, interface="chdb", path=str(embedded_path)
-        ), DEFAULT_DATABASE
+        options = {"path": str(embedded_path), "chdb_options": EMBEDDED_SERVER_SETTINGS}
+        return partial(clickhouse_connect.get_client, interface="chdb", **options), DEFAULT_DATABASE
     url = urlsplit(server_url)
     connect = partial(
         clickhouse_connect.get_client,

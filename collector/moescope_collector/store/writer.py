@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from moescope_collector import monitoring
 from moescope_collector.store import rows
 from moescope_collector.store.database import Database, explain
+from moescope_collector.store.pace import Pace
 from moescope_collector.store.spans import Span
 from moescope_schema import sql
 from moescope_schema.window import Window
@@ -17,10 +18,11 @@ logger = logging.getLogger("moescope")
 
 BATCH_BYTES = 16 * 2**20  # enough to write without waiting for more
 MAX_QUEUED_BYTES = 128 * 2**20
-CROWD_BYTES, CROWD_REQUESTS = (
-    4 * 2**20,
-    32,
-)  # a batch that takes longer than the interval, too, means pressure
+# The least time between inserts. Each makes a part to merge, and on a cluster a round trip to Keeper too.
+EMBEDDED_INTERVAL_S, SERVER_INTERVAL_S = 0.05, 0.25
+STEADY_INTERVAL_S = 0.6  # while no sender is held up by it
+LATE_S = 5
+CROWD_BYTES, CROWD_REQUESTS = 4 * 2**20, 32  # such a batch means pressure, if it outlasts the interval
 PRESSED_S = 1
 
 
@@ -29,19 +31,19 @@ class NotStoredError(Exception):
 
 
 class Writer:
-    def __init__(
-        self, database: Database, on_written: Callable[[list[Span], list[Span]], None], interval_s: float
-    ) -> None:
+    def __init__(self, database: Database, on_written: Callable[[list[Span], list[Span]], None]) -> None:
         """`on_written` gets the spans of the windows with counts, and those of all the windows."""
         self.problem: str | None = None  # why the last write failed
         self._pressed_until = 0.0
         self._database = database
         self._on_written = on_written
-        self._interval_s = interval_s
+        self._interval_s = EMBEDDED_INTERVAL_S if database.is_embedded else SERVER_INTERVAL_S
         self._changed = threading.Condition()
         self._queue: list[tuple[list[rows.Rows], Future[None]]] = []
         self._queued_bytes = 0
-        self._is_closing = False
+        self._streams: set[int] = set()  # of the queue
+        self._last_streams: set[int] = set()  # and of the batch before
+        self._is_urgent = self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="moescope-writer", daemon=True)
         self._thread.start()
 
@@ -58,7 +60,10 @@ class Writer:
             self._queue.append((parts, stored))
             self._queued_bytes += sum(part.size for part in parts)
             monitoring.QUEUED_BYTES.set(self._queued_bytes)
-            if len(self._queue) == 1 or self._queued_bytes >= BATCH_BYTES:
+            self._streams.update(window.source.stream for window in windows)
+            was_urgent = self._is_urgent
+            self._is_urgent = was_urgent or self._is_crowded() or any(map(self._is_held_up, windows))
+            if len(self._queue) == 1 or self._is_urgent != was_urgent or self._is_full():
                 self._changed.notify()
         return stored
 
@@ -73,16 +78,34 @@ class Writer:
             self._changed.notify()
         self._thread.join()
 
+    def _is_held_up(self, window: Window) -> bool:
+        """Whether its sender has more to send, or is waiting to exit."""
+        return (
+            window.source.stream in self._last_streams
+            or abs(time.time() - window.end_ns / 1e9) > LATE_S
+            or window.status.state != "recording"
+        )
+
+    def _is_crowded(self) -> bool:
+        return self._queued_bytes >= CROWD_BYTES or len(self._queue) >= CROWD_REQUESTS
+
+    def _is_full(self) -> bool:
+        return self._queued_bytes >= BATCH_BYTES or self._is_closing
+
     def _run(self) -> None:
-        due = 0.0
+        due, steady = 0.0, Pace()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._is_closing)
                 self._changed.wait_for(
-                    lambda: self._queued_bytes >= BATCH_BYTES or self._is_closing, due - time.monotonic()
+                    lambda: self._is_urgent or self._is_full(), steady.due - time.monotonic()
                 )
-                is_crowded = self._queued_bytes >= CROWD_BYTES or len(self._queue) >= CROWD_REQUESTS
+                self._changed.wait_for(self._is_full, due - time.monotonic())
+                if not self._is_urgent:
+                    steady.rest(STEADY_INTERVAL_S)
+                is_crowded, self._is_urgent = self._is_crowded(), False
                 batch, self._queue, self._queued_bytes = self._queue, [], 0
+                self._last_streams, self._streams = self._streams, set()
                 monitoring.QUEUED_BYTES.set(0)
             if not batch:
                 return
