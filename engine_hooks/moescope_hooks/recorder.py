@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
 
 from moescope_hooks import compiled
-from moescope_hooks.counting.buckets import Batch, Requests
+from moescope_hooks.counting.buckets import EMPTY_BATCH, Batch, Requests
 from moescope_hooks.counting.clock import END, START
 from moescope_hooks.counting.step import Step
 from moescope_hooks.lifecycle import Lifecycle, guarded
@@ -193,7 +193,9 @@ class Recorder(Lifecycle):
     def _stamp(self, layer: int, expert: int | None, edge: int) -> None:
         try:
             step = None if is_dynamo_compiling() else getattr(self._thread, "step", None)
-            if step is not None and _is_real_pass():
+            if step is not None and not dispatch_modes() and backward_pass_id() < 0:  # as in `record`
+                step.stamp(layer, expert, edge)
+            elif step is not None and _is_real_pass():
                 with _unobserved():
                     step.stamp(layer, expert, edge)
         except Exception as error:
@@ -217,7 +219,7 @@ class Recorder(Lifecycle):
     @guarded
     def _switch_batch(self, batch: Batch | None, all_threads: bool) -> None:
         if not self._recording:  # graphs still fold, and must count nothing more
-            batch = self._ledger.buckets.assign([])
+            batch = EMPTY_BATCH
         self._ledger.switch_batch(batch, all_threads=all_threads)
 
 

@@ -69,6 +69,18 @@ def test_tenants_past_the_limit_go_to_other_and_get_a_turn_later(new_recorder, s
     ]
 
 
+def test_a_running_request_leaves_other_once_there_is_room():
+    table, late = BucketTable(7, sample_rate=0), [Request(1, "decode", "late")]
+    table.assign([Request(1, "decode", "early")])
+    tenants = []
+    for _ in range(2):
+        bucket = int(table.assign(late).description[1])
+        tenants.append(table.labels()[bucket].tenant)
+        table.mark()
+        table.sweep()
+    assert tenants == ["other", "late"]
+
+
 def test_buckets_that_are_reused_never_mix_requests(new_recorder, select, device):
     with new_recorder(sample_rate=1, max_buckets=16, window_s=0.001) as recorder:
         for number in range(1, 400):

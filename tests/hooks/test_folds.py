@@ -178,6 +178,25 @@ def test_the_folds_agree_on_a_long_prefill():
     assert totals.cells[:, :, layout.PICKS].sum((0, 2)).tolist() == [8 * int((~case.padding).sum())] * 2
 
 
+def test_long_layers_are_exact_however_few_bytes_their_ids_need():
+    torch.manual_seed(0)
+    ranges = [(0, 200), (0, 300), (0, 400), (-2, 300), (2**16 - 1, 2**16 + 9)]
+    ids = torch.stack([torch.randint(*each, (1024, 8)) for each in ranges])
+    for layers in (slice(1), slice(3), slice(5)):
+        case = Case(Shape(5, 300, 6, slots=300), ids[layers], placement=torch.randint(300, (5, 300)).int())
+        assert isinstance(case.run(CpuCounter(case.shape).hold).ids[0], np.ndarray)
+        np.testing.assert_equal(vars(on_the_cpu(case)), vars(plain_loop(case)))
+
+
+@pytest.mark.parametrize("picks", [2**8, 2**17 - 1, 2**17, 2**20])
+def test_a_count_and_a_gate_sum_that_share_an_integer_never_spill_into_each_other(picks):
+    """Every pick goes to one expert, with the largest gate below each power of two."""
+    ids = torch.zeros((1, picks, 1), dtype=torch.int32)
+    for gate in [sign * (2**power - 2 ** (power - 24)) for power in range(-4, 10) for sign in (1, -1)]:
+        cell = on_the_cpu(Case(Shape(1, 1, 6), ids, torch.full(ids.shape, gate))).cells[0, 0, :, 0]
+        assert cell.tolist() == [picks, picks * int(gate * 2**24), 0]
+
+
 @both_folds
 def test_a_step_counts_when_only_its_last_token_is_real(fold):
     case = Case(

@@ -230,8 +230,10 @@ def test_a_misspelt_option_raises():
 def test_a_cpu_model_may_grow_its_buffer(recorder, stored):
     buffer = PICKS.clone().as_subclass(type("Tagged", (torch.Tensor,), {}))
     recorder.record(0, buffer)
-    recorder.record(1, buffer.resize_(100, 2).fill_(3))
-    assert stored() == [[1, 2, 1, 0], [0, 0, 0, 200]]
+    for tokens in (10_000, 20_000):
+        recorder.record(1, buffer.resize_(tokens, 2).fill_(3))
+    buffer.zero_()
+    assert stored() == [[1, 2, 1, 0], [0, 0, 0, 60_000]]
 
 
 def test_numpy_values_serve_as_well_as_pythons(collector, name):

@@ -3,8 +3,11 @@
 import threading
 import weakref
 import zlib
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +22,8 @@ OTHER = "other"
 MIN_BUCKETS = 2 * len(PHASES)  # each phase, and its overflow
 MAX_BATCH_TOKENS = 2**24
 IGNORED = -1  # in place of a bucket: the token is padding
+NOT_BORROWED = frozenset(range(IGNORED, len(PHASES)))
+REMEMBERED_REQUESTS = 8192
 
 
 class Request(NamedTuple):
@@ -45,6 +50,9 @@ class Batch:
         return len(self.description) - 1
 
 
+EMPTY_BATCH = Batch(torch.from_numpy(np.zeros(1, np.int32)), frozenset())
+
+
 def phase_bucket(phase: str) -> int:
     if phase not in PHASES:
         raise ValueError(f'phase must be "prefill", "decode" or "", not {phase!r}')
@@ -63,27 +71,24 @@ class BucketTable:
         self._sampled = 0
         self._batches: weakref.WeakSet[Batch] = weakref.WeakSet()
         self._wanted: set[int] = set()
+        # A request is in many steps, and its bucket can change only at a sweep.
+        self._bucket_of = lru_cache(REMEMBERED_REQUESTS)(self._find_bucket)
 
     def assign(self, requests: Requests, default_phase: str = "") -> Batch:
-        lengths, buckets = [1], [0]
+        """An engine waits for this before each step, so no Python runs for a request that it has seen."""
+        if not (columns := list(zip(*requests, strict=True))):
+            return EMPTY_BATCH
+        lengths, phases, tenants, request_ids = columns
+        is_decode = lengths.count(1) == len(lengths)
+        tokens = len(lengths) if is_decode else sum(lengths)
+        if tokens > MAX_BATCH_TOKENS or not (is_decode or min(lengths) >= 0):
+            raise ValueError(f"requests must have 0 or more tokens each, and {MAX_BATCH_TOKENS} at most")
         with self._lock:
-            for tokens, phase, tenant, request_id in requests:
-                key = (
-                    phase or default_phase,
-                    tenant or "",
-                    request_id if self._is_sampled(request_id) else "",
-                )
-                lengths.append(tokens)
-                if phase == NOT_TRAFFIC:
-                    buckets.append(IGNORED)
-                else:
-                    buckets.append(self._buckets[key] if key in self._buckets else self._borrow(*key))
-            if min(lengths) < 0 or (tokens := sum(lengths) - 1) > MAX_BATCH_TOKENS:
-                raise ValueError(f"requests must have 0 or more tokens each, and {MAX_BATCH_TOKENS} at most")
-            description = np.repeat(np.array(buckets, np.int32), lengths)
-            description[0] = tokens
-            borrowed = frozenset(buckets).difference(range(IGNORED, len(PHASES)))
-            batch = Batch(torch.from_numpy(description), borrowed)
+            buckets = list(map(self._bucket_of, phases, tenants, request_ids, repeat(default_phase)))
+            description = np.frombuffer(array("i", [tokens, *buckets]), np.int32)
+            if not is_decode:
+                description = description.repeat((1, *lengths))
+            batch = Batch(torch.from_numpy(description), frozenset(buckets) - NOT_BORROWED)
             if batch.borrowed:
                 self._batches.add(batch)
                 self._wanted |= batch.borrowed
@@ -109,6 +114,13 @@ class BucketTable:
             self._buckets = {key: bucket for key, bucket in self._buckets.items() if bucket in self._wanted}
             self._free = sorted(set(range(self._capacity)) - self._wanted, reverse=True)
             self._sampled = sum(request_id != "" for _, _, request_id in self._buckets)
+            self._bucket_of.cache_clear()
+
+    def _find_bucket(self, phase: str, tenant: str, request_id: str, default_phase: str) -> int:
+        if phase == NOT_TRAFFIC:
+            return IGNORED
+        key = (phase or default_phase, tenant or "", request_id if self._is_sampled(request_id) else "")
+        return self._buckets[key] if key in self._buckets else self._borrow(*key)
 
     def _is_sampled(self, request_id: str) -> bool:
         """By a hash, so that every step and every rank agrees."""

@@ -1,15 +1,18 @@
 """Counting on the CPU. The model's thread only queues folds, and the sender's thread runs them."""
 
 import ctypes
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from moescope_hooks.counting.buckets import Batch
 from moescope_hooks.counting.clock import Clock, Timing
@@ -20,6 +23,9 @@ from moescope_hooks.counting.totals import CPU, NO_PICK, Reading, Shape, Totals
 # Past either, the model's thread runs the oldest folds itself. A CPU serves less than this in a window.
 MAX_QUEUED_FOLDS = 256
 MAX_QUEUED_PICKS = 2**22
+MIN_BYTES_TO_NARROW = 2**16
+
+_memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address  # a slice of it is a copy
 
 
 class CpuClock(Clock):
@@ -48,10 +54,18 @@ class CpuCounter:
     def is_capturing(self) -> bool:
         return False
 
-    def hold(self, tensor: torch.Tensor) -> bytes:
-        """A copy, which is safe from a model that reuses its buffers. It takes half of `clone`'s time."""
-        tensor = tensor.contiguous()
-        return ctypes.string_at(address_of(tensor), size) if (size := tensor.nbytes) else b""
+    def hold(self, tensor: torch.Tensor) -> bytes | NDArray[Any]:
+        """A copy, which is safe from a model that reuses its buffers. It takes a third of `clone`'s time."""
+        if not (size := tensor.nbytes):
+            return b""
+        if not tensor.is_contiguous():
+            tensor = tensor.detach().contiguous()
+        memory = _memory_at(address_of(tensor))  # after `numpy()`, the model could no longer resize it
+        if size < MIN_BYTES_TO_NARROW or tensor.dtype != torch.int64:
+            return memory[:size]
+        # Fresh memory is most of a long step's cost, and ids need a byte or two of their eight.
+        ids = np.ndarray(tensor.shape, np.uint64, memory)  # as unsigned, a negative id is huge
+        return ids.astype(np.min_scalar_type(largest) if (largest := ids.max()) < 2**16 else np.int64)
 
     def clock(self) -> CpuClock:
         return CpuClock(self._shape)

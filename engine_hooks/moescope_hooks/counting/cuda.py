@@ -98,7 +98,8 @@ class CudaCounter:
     def hold(self, tensor: torch.Tensor) -> torch.Tensor:
         """A slice of a few columns is copied, since holding it would hold all the others."""
         row_stride, column_stride = tensor.stride()
-        return tensor if column_stride == 1 and row_stride <= 2 * tensor.shape[1] else tensor.contiguous()
+        is_compact = column_stride == 1 and row_stride <= 2 * tensor.shape[1]
+        return tensor if is_compact else tensor.detach().contiguous()
 
     def clock(self) -> CudaClock | None:
         is_rehearsal = False

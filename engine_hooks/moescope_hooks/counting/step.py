@@ -46,8 +46,6 @@ class Step:
         is_plain = type(ids) is Tensor and ids.ndim == 2 and (gates is None or type(gates) is Tensor)
         if not is_plain or dropped is not None:
             ids, gates, dropped = tensors.as_picks(ids, gates, dropped)
-        if gates is not None and gates.requires_grad:
-            gates = gates.detach()
         row = self._ledger.rows.get(layer, -1)
         kind = (
             (ids.device, ids.shape, ids.dtype, ids.stride(), first_token, is_map),
@@ -59,7 +57,8 @@ class Step:
             self._kind = kind
         self._next_row = row + 1
         counter, run = self._runs[-1]
-        self._check_capture(counter)
+        if counter.is_capturing():
+            self._check_capture(counter)
         self._ledger.row_counters[row] = counter
         run.ids.append(counter.hold(ids))
         if gates is not None:
@@ -138,9 +137,10 @@ class Step:
     def _tokens_on(self, counter: Counter) -> Tokens:
         if counter not in self._tokens:
             if (padding := self.padding) is not None:
-                # An asynchronous copy to the host could be read before it lands.
-                padding = padding.to(counter.device, non_blocking=counter.device.type != "cpu")
-                padding = padding.reshape(-1).contiguous()
+                if padding.device != counter.device:
+                    # An asynchronous copy to the host could be read before it lands.
+                    padding = padding.to(counter.device, non_blocking=counter.device.type != "cpu")
+                padding = padding.contiguous().view(-1)
             self._tokens[counter] = Tokens(padding, counter.description(self._batch), self._bucket)
         return self._tokens[counter]
 

@@ -23,12 +23,12 @@ def find_padding(
     batch, length = tokens.shape[:2]
     cache = None if next_pass and next_pass.phase else _cache_of(inputs)  # generate() sizes its own mask
     static_cache = cache if getattr(cache, "is_compileable", False) else None
-    padding = None if mask is None else _hidden_by(mask, length, static_cache).expand(batch, length)
+    padding = None if mask is None else _hidden_by(mask, length, static_cache)
     # Beam search judges candidates, not rows. Assisted decoding judges its one row's draft tokens.
     if finished is not None and len(finished) == batch and (batch > 1 or length == 1):
-        filler = finished.to(tokens.device)[:, None].expand(batch, length)
+        filler = finished.view(batch, 1)
         padding = filler if padding is None else padding | filler.to(padding.device)
-    return padding
+    return padding if padding is None or padding.shape == (batch, length) else padding.expand(batch, length)
 
 
 def find_phase(inputs: Mapping[str, Any], tokens: torch.Tensor) -> str:
@@ -59,7 +59,7 @@ def _hidden_by(mask: Any, length: int, static_cache: Any) -> torch.Tensor:
         places = past + torch.arange(length, device=mask.device)
         return mask[:, places.clamp(max=mask.shape[1] - 1)] == 0
     if mask.ndim == 2:  # [batch, past + sequence]
-        return mask[:, -length:] == 0
+        return mask[:, -length:].logical_not()
     # [batch, heads, sequence, keys], boolean or additive
     visible = mask[:, 0] if mask.dtype == torch.bool else mask[:, 0] > torch.finfo(mask.dtype).min / 2
     if visible.shape[-2:] == (length, length):

@@ -38,8 +38,9 @@ def standard(experts: Any) -> MoeLayer | None:
         ids, gates = read(*call)
         return ids.masked_fill((gates == 0) | (ids >= count), -1), gates
 
-    has_skips = is_a(experts, "LongcatFlashExperts") or is_a(experts, "ZayaExperts")
-    return MoeLayer(int(count), [Probe(experts, read_without_skips if has_skips else read, timed=True)])
+    if is_a(experts, "LongcatFlashExperts") or is_a(experts, "ZayaExperts"):
+        return MoeLayer(int(count), [Probe(experts, read_without_skips, timed=True)])
+    return MoeLayer(int(count), [Probe(experts, read, timed=True, is_given_picks=True)])
 
 
 def llama4(block: Any) -> MoeLayer | None:

@@ -29,6 +29,7 @@ class Probe:
     method: str = "__call__"
     timed: bool = False
     expert: int | None = None  # whose time it is, if not the whole layer's
+    is_given_picks: bool = False  # `read` returns the second and third arguments as they are
 
 
 @dataclass(frozen=True)

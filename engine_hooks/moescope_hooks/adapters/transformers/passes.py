@@ -104,7 +104,15 @@ class Passes:
                 recorder.fail(error)
             return output
 
-        return wrapper
+        def shortcut(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+            """All its work comes before the call, which empties the caches again."""
+            picks = None if is_dynamo_compiling() else getattr(thread, "picks", None)
+            if picks is None or thread.is_timed or len(args) < 3:
+                return wrapper(call, module, args, kwargs)
+            picks.append((layer, args[1:3]))
+            return call(module, *args, **kwargs)
+
+        return shortcut if probe.is_given_picks else wrapper
 
     def _end(self, output: Any) -> None:
         picks, self._thread.picks = getattr(self._thread, "picks", None), None
