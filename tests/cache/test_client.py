@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from decisions import CODER, at
 
+from decisions import CODER, at
 from moescope_cache import AsyncRoutingCache, BadInputError, Lookup, RoutingCache
 from moescope_cache.link import BlockingLink
 from redis_servers import redis_server

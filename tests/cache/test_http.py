@@ -10,9 +10,9 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
-from decisions import CODER
 from fastapi.testclient import TestClient
 
+from decisions import CODER
 from moescope_cache import RoutingCache
 from moescope_cache.address import private_socket, socket_url
 from moescope_collector.api.access import Access

@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 import pytest
-from decisions import CODER
 from hypothesis import given
 from hypothesis import strategies as st
 
+from decisions import CODER
 from moescope_cache import BadInputError, RoutingCache
 from moescope_cache.query import MAX_EMBEDDING_LENGTH, checked_query, scope_name
 

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from decisions import CODER, at
 
+from decisions import CODER, at
 from moescope_cache import AsyncRoutingCache, BadInputError, RoutingCache, storing
 from moescope_cache.link import MAX_ASYNC_CONNECTIONS, BlockingLink, finish
 from moescope_cache.query import checked_query

@@ -1,3 +1,5 @@
+"""What the tests of the cache store."""
+
 import math
 
 CODER = {"model": "coder", "confidence": 0.9}
