@@ -12,20 +12,23 @@ from pathlib import Path
 
 import torch
 
-from harness import collector, routing, row, skewed_shares, table
+from benchmarks.common.markdown import row, table
+from benchmarks.common.routing import router_choices, skewed_shares
+from benchmarks.common.services import collector_for_hooks
 from moescope_hooks.adapters.engine import EngineTap
 
 LAYERS, EXPERTS, TOP_K, WIDTH = 58, 256, 8, 512
 VLLM_GRAPH_SIZES = [*range(512, 255, -16), *range(248, 7, -8), 4, 2, 1]
 DEVICE = "cuda"
 ROUNDS = 15
+SHARES = skewed_shares(LAYERS, EXPERTS)
 
 peer = runpy.run_path(str(Path(sys.argv[1], "sglang/kernels/ops/moe/eplb_map_record.py")))
 sglang_record = peer["record_physical_counts"]
 
 torch.manual_seed(0)
 routers = torch.randn(LAYERS, WIDTH, EXPERTS, device=DEVICE).bfloat16() / WIDTH**0.5
-skew = torch.from_numpy(skewed_shares(LAYERS, EXPERTS)).float().log().to(DEVICE)
+skew = torch.from_numpy(SHARES).float().log().to(DEVICE)
 weights = torch.randn(WIDTH, WIDTH, device=DEVICE).bfloat16() / WIDTH**0.5
 
 
@@ -116,7 +119,7 @@ def graph_cost(taps, tokens):
 
 def eager_cost(taps, tokens):
     """Means, over enough steps to include the share that is timed."""
-    (ids, gates), batch = routing(LAYERS, EXPERTS, TOP_K, tokens, DEVICE), requests(tokens)
+    (ids, gates), batch = router_choices(SHARES, TOP_K, tokens, device=DEVICE), requests(tokens)
     seconds = [[] for _ in taps]
     for _ in range(5 * 61):
         for tap, times in zip(taps, seconds, strict=True):
@@ -147,7 +150,7 @@ def memory_mb(new):
     return tap, (torch.cuda.max_memory_reserved() - before) / 1e6
 
 
-with collector():
+with collector_for_hooks():
     print(torch.cuda.get_device_name())
     taps = [Unrecorded(), Sglang(), CountsAndGates(), new_tap()]
     columns = ("Tokens", "SGLang: counts", "Counts and gates (ratio)", "Timed, with buckets (ratio)")

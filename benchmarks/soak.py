@@ -5,28 +5,25 @@ gives the minutes, 20 by default. It exits with 1 if a total is wrong or an aler
 """
 
 import itertools
-import json
-import os
-import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
+from contextlib import ExitStack, suppress
 
 import httpx
 import numpy as np
 import psutil
 
-from fleet import otlp_request
-from harness import MOESCOPE, row, table
+from benchmarks.common.fleet import Fleet
+from benchmarks.common.markdown import row, table
+from benchmarks.common.sending import PROTOBUF, as_protobuf
+from benchmarks.common.services import Collector, free_port, redis_server, webhook
+from benchmarks.common.workloads import USUAL
 from moescope_cache import RoutingCache
-from stored_fleet import EXPERTS, LAYERS, MODEL, RANKS, Hour
 
+MODEL = "deepseek-v3"
 MINUTES = float(sys.argv[1]) if sys.argv[1:] else 20
 # When, as a part of the run, and for how many seconds.
 KILLS = [
@@ -39,26 +36,20 @@ KILLS = [
 PARTS = "SELECT count() FROM system.parts WHERE active AND database = currentDatabase()"
 TOTALS = "SELECT sum(token_count) FROM {} WHERE model = '{}' GROUP BY {cell} ORDER BY {cell}"
 
-done, tally, notifications = threading.Event(), Counter(), []
-sent = np.zeros((LAYERS, EXPERTS), np.uint64)
+done, lock, tally = threading.Event(), threading.Lock(), Counter()
+sent = np.zeros((USUAL.layers, USUAL.experts), np.uint64)
+processes = {}
 
 
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        notifications.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        self.send_response(200)
-        self.end_headers()
-
-
-def send_windows(hour, senders):
+def send_windows(fleet, senders):
     """As the hooks do: a window is sent again, unchanged, until it is acknowledged."""
     for sequence, sender in itertools.product(range(int(MINUTES * 6)), senders):
-        window = hour.window(sender, sequence)
+        window = fleet.window(sender, sequence)
         time.sleep(max(0, window.end_ns / 1e9 - time.time()))
         with lock:
             sent[:] += window.counts.sum(axis=0)
-        body, headers = otlp_request(window).SerializeToString(), {"content-type": "application/x-protobuf"}
-        while not ask("window", "POST", "/v1/logs", content=body, headers=headers):
+        body = as_protobuf(window)
+        while not ask("window", "POST", "/v1/logs", content=body, headers=PROTOBUF):
             time.sleep(1)
 
 
@@ -85,7 +76,7 @@ def route_requests():
 def ask(what, method, path, **options):
     """None unless it succeeded."""
     try:
-        response = http.request(method, path, **options)
+        response = collector.http.request(method, path, **options)
     except httpx.TransportError:
         response = None
     with lock:
@@ -93,21 +84,22 @@ def ask(what, method, path, **options):
     return response if response and response.is_success else None
 
 
-def sql(statement):
-    response = http.post("/api/sql", json={"sql": statement, "format": "TSV"})
-    return response.raise_for_status().text
-
-
 def start(name):
-    processes[name] = subprocess.Popen(commands[name], stdout=subprocess.PIPE, cwd=folder)
-    processes[name].stdout.readline()
+    """On the same port each time, so the first collector's client goes on working."""
+    if name == "redis":
+        url, processes[name] = services.enter_context(redis_server(ports[name]))
+        return url
+    settings = {"redis_url": redis_url, "webhook_url": webhook_url}
+    started = services.enter_context(Collector(data, ports[name], **settings))
+    processes[name] = started.process
+    return started
 
 
 def kill_on_schedule():
     for part, name, down_s in KILLS:
         time.sleep(max(0, started + part * MINUTES * 60 - time.monotonic()))
         processes[name].kill()
-        processes[name].communicate()
+        processes[name].wait()
         time.sleep(down_s * min(1, MINUTES / 20))
         start(name)
 
@@ -117,14 +109,14 @@ def report_until_the_end():
     for tenth in range(1, 11):
         time.sleep(max(0, started + tenth * MINUTES * 6 - 10 - time.monotonic()))
         with suppress(psutil.Error, httpx.HTTPError):  # it is down just now
-            collector, redis = (psutil.Process(processes[name].pid) for name in ("collector", "redis"))
-            busy = collector.cpu_percent(10)
-            sizes = (f"{each.memory_info().rss / 1e6:,.0f}" for each in (collector, redis))
-            row(f"{tenth * MINUTES / 10:g}", *sizes, sql(PARTS).strip(), f"{busy:.0f}")
+            busy = processes["collector"].cpu_percent(10)
+            sizes = (f"{processes[name].memory_info().rss / 1e6:,.0f}" for name in ("collector", "redis"))
+            row(f"{tenth * MINUTES / 10:g}", *sizes, collector.sql(PARTS).strip(), f"{busy:.0f}")
 
 
 def verdict():
-    http.get("/api/routing").raise_for_status()  # which waits for the rollups
+    collector.hottest(MODEL)
+    sql = collector.sql
     views = ["moe_expert_trace", *(f"moe_expert_history(span_s = {span})" for span in (10, 60, 3600))]
     exact = [
         np.array_equal(
@@ -148,39 +140,22 @@ def verdict():
     return all(exact) and not (fired or notifications or tally["lookup", "wrong"])
 
 
-with tempfile.TemporaryDirectory() as folder, HTTPServer(("127.0.0.1", 0), Webhook) as webhook:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    redis_url, processes, lock = f"unix://{folder}/redis", {}, threading.Lock()
-    for name in [name for name in os.environ if name.startswith("MOESCOPE_")]:
-        del os.environ[name]
-    os.environ.update(
-        MOESCOPE_DATA=f"{folder}/data",
-        MOESCOPE_REDIS_URL=redis_url,
-        MOESCOPE_WEBHOOK_URL=f"http://127.0.0.1:{webhook.server_port}",
-    )
-    redis_server = Path(sys.executable).with_name("redis-server")
-    commands = {
-        "redis": [redis_server, "--port", "0", "--unixsocket", f"{folder}/redis", "--save", ""],
-        "collector": [*MOESCOPE, "serve", "--port", str(port)],
-    }
-    try:
-        for name in commands:
-            start(name)
-        token = {"authorization": f"Bearer {Path(folder, 'data/token').read_text().strip()}"}
-        http = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=token, trust_env=False, timeout=30)
-        started, hour = time.monotonic(), Hour(int(time.time()))
-        replicas = [range(first, first + RANKS) for first in range(0, hour.replicas * RANKS, RANKS)]
-        senders = [threading.Thread(target=send_windows, args=(hour, each), daemon=True) for each in replicas]
-        jobs = (webhook.serve_forever, watch_dashboards, route_requests, kill_on_schedule)
-        for thread in [*senders, *(threading.Thread(target=job, daemon=True) for job in jobs)]:
-            thread.start()
-        report_until_the_end()
-        for thread in senders:
-            thread.join()
-        done.set()
-        sys.exit(not verdict())
-    finally:
-        for process in processes.values():
-            process.terminate()
-            process.communicate()
+with (
+    tempfile.TemporaryDirectory() as data,
+    webhook() as (webhook_url, notifications),
+    ExitStack() as services,
+):
+    ports = {"redis": free_port(), "collector": free_port()}
+    redis_url = start("redis")
+    collector = start("collector")
+    started, fleet = time.monotonic(), Fleet(USUAL, int(time.time()), model=MODEL)
+    replicas = np.reshape(fleet.senders, (-1, USUAL.replica_ranks)).tolist()
+    senders = [threading.Thread(target=send_windows, args=(fleet, each), daemon=True) for each in replicas]
+    jobs = (watch_dashboards, route_requests, kill_on_schedule)
+    for thread in [*senders, *(threading.Thread(target=job, daemon=True) for job in jobs)]:
+        thread.start()
+    report_until_the_end()
+    for thread in senders:
+        thread.join()
+    done.set()
+    sys.exit(not verdict())

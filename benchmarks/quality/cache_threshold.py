@@ -1,20 +1,13 @@
-"""How often a similarity hit names the wrong model, for each threshold, with real embeddings and Redis.
+"""How often a similarity hit names the wrong model, for each threshold, with real embeddings and Redis."""
 
-python benchmarks/cache_threshold.py [--queries FILE] [--encoder NAME]
-"""
-
-import argparse
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import AutoModel, AutoTokenizer
 
-from harness import row, table
+from benchmarks.common.markdown import row, table
+from benchmarks.common.services import redis_server
 from moescope_cache import RoutingCache
-from moescope_cache.address import private_socket, socket_url
-from moescope_collector.cache.private_redis import find_program, private_redis
 
 THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98)
 ORDERS = 20
@@ -35,6 +28,8 @@ def read_queries(file):
 @torch.inference_mode()
 def embed(encoder, texts):
     """`[texts, length]`: the mean over tokens, as sentence-transformers pools them."""
+    from transformers import AutoModel, AutoTokenizer  # which the other parts do without
+
     tokenizer, model = AutoTokenizer.from_pretrained(encoder), AutoModel.from_pretrained(encoder)
     encoded = (tokenizer(text, truncation=True, return_tensors="pt") for text in texts)
     return torch.cat([model(**tokens).last_hidden_state.mean(dim=1) for tokens in encoded]).numpy()
@@ -54,24 +49,20 @@ def replay(cache, models, vectors, threshold):
     return hit, wrong
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--queries", type=Path, default=Path(__file__).with_name("cache_queries.txt"))
-    parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
-    options = parser.parse_args()
-    if not (program := find_program()):
-        parser.error("this needs redis-server 8, which `make setup` installs")
+def add_options(parser):
+    queries, encoder = Path(__file__).with_name("cache_queries.txt"), "sentence-transformers/all-MiniLM-L6-v2"
+    parser.add_argument("--queries", type=Path, default=queries, help="cache_threshold: labelled queries")
+    parser.add_argument("--encoder", default=encoder, help="cache_threshold: a model's name or folder")
+
+
+def measure(options):
     sections, models, texts = zip(*read_queries(options.queries), strict=True)
     vectors = embed(options.encoder, texts)
     parts = {name: np.array(sections) == name for name in sections}
     sizes = ", ".join(f"{part.sum()} {name}" for name, part in parts.items())
     headings = [f"{name}: {what}" for name in parts for what in ("hit rate", "hits with the wrong model")]
     table(f"{options.encoder}: {sizes}, in {ORDERS} random orders", "min_similarity", *headings)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        private_redis(program, path := private_socket(Path(folder))),
-        RoutingCache(socket_url(path), timeout_s=10) as cache,
-    ):
+    with redis_server() as (url, _), RoutingCache(url, timeout_s=10) as cache:
         for threshold in THRESHOLDS:
             hit, wrong = replay(cache, models, vectors, threshold)
             cells = []
@@ -79,7 +70,3 @@ def main():
                 hits, errors = hit[:, part].sum(), wrong[:, part].sum()
                 cells += [f"{hit[:, part].mean():.1%}", f"{errors / hits:.1%}" if hits else "no hits"]
             row(threshold, *cells)
-
-
-if __name__ == "__main__":
-    main()

@@ -4,10 +4,10 @@ import statistics
 from contextlib import nullcontext
 from time import perf_counter
 
-from harness import collector, row, table
+from benchmarks.common.markdown import progress, row, table
+from benchmarks.common.services import collector_for_hooks
 from moescope_hooks import instrument
 from moescope_hooks.adapters.transformers.patches import Patches
-from moescope_hooks.demo.models import load
 
 ROUNDS, NEW_TOKENS = 15, 16
 PROMPTS = [
@@ -16,19 +16,13 @@ PROMPTS = [
     "Explain tides to a child, in a few words.",
 ]
 
-model = load("ibm-granite/granite-3.1-1b-a400m-instruct", print)
-batch = model.tokenizer(PROMPTS, padding=True, padding_side="left", return_tensors="pt").to(
-    model.hf_model.device
-)
 in_hooks = [0.0]
 
 
-def tokens_per_second(hooked):
-    with instrument(model.hf_model) if hooked else nullcontext():
+def tokens_per_second(model, batch, hooked):
+    with instrument(model) if hooked else nullcontext():
         started = perf_counter()
-        model.hf_model.generate(
-            **batch, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False
-        ).cpu()
+        model.generate(**batch, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS, do_sample=False).cpu()
         return len(PROMPTS) * NEW_TOKENS / (perf_counter() - started)
 
 
@@ -58,7 +52,7 @@ def timed_without_the_model(wrapper):
     return run
 
 
-def share_inside_the_hooks():
+def share_inside_the_hooks(model, batch):
     """Timing the hooks themselves resolves a cost that run-to-run noise hides. It adds a little to it."""
     wrap, hook, listen = Patches.wrap, Patches.hook, Patches.listen
     Patches.wrap = lambda self, module, method, each: wrap(
@@ -69,29 +63,31 @@ def share_inside_the_hooks():
     shares = []
     for _ in range(5):
         in_hooks[0] = 0.0
-        seconds = len(PROMPTS) * NEW_TOKENS / tokens_per_second(hooked=True)
+        seconds = len(PROMPTS) * NEW_TOKENS / tokens_per_second(model, batch, hooked=True)
         shares.append(in_hooks[0] / seconds)
     return statistics.median(shares)
 
 
-with collector():
-    tokens_per_second(hooked=True)
-    plain, hooked = [], []
-    for turn in range(ROUNDS):  # each goes first in every other round, since that alone changes the time
-        for is_hooked in (False, True) if turn % 2 else (True, False):
-            (hooked if is_hooked else plain).append(tokens_per_second(is_hooked))
-    share = share_inside_the_hooks()
+def measure(_):
+    from moescope_hooks.demo.models import load  # the other parts do without transformers
 
-low, middle, high = statistics.quantiles(
-    [1 - after / before for before, after in zip(plain, hooked, strict=True)]
-)
-table(
-    f"Granite on {model.hf_model.device}, {NEW_TOKENS} new tokens for {len(PROMPTS)} prompts",
-    *("Tokens/s without hooks", "With hooks", "Lost (quartiles)", "Time inside the hooks"),
-)
-row(
-    f"{statistics.median(plain):.2f}",
-    f"{statistics.median(hooked):.2f}",
-    f"{middle:.2%} ({low:.2%} to {high:.2%})",
-    f"{share:.2%}",
-)
+    granite = load("ibm-granite/granite-3.1-1b-a400m-instruct", progress)
+    model = granite.hf_model
+    batch = granite.tokenizer(PROMPTS, padding=True, padding_side="left", return_tensors="pt").to(
+        model.device
+    )
+    with collector_for_hooks():
+        tokens_per_second(model, batch, hooked=True)
+        plain, hooked = [], []
+        for turn in range(ROUNDS):  # each goes first in every other round, since that alone changes the time
+            for is_hooked in (False, True) if turn % 2 else (True, False):
+                (hooked if is_hooked else plain).append(tokens_per_second(model, batch, is_hooked))
+        share = share_inside_the_hooks(model, batch)
+    losses = [1 - after / before for before, after in zip(plain, hooked, strict=True)]
+    low, middle, high = statistics.quantiles(losses)
+    table(
+        f"Granite on {model.device}, {NEW_TOKENS} new tokens for {len(PROMPTS)} prompts",
+        *("Tokens/s without hooks", "With hooks", "Lost (quartiles)", "Time inside the hooks"),
+    )
+    rates = (f"{statistics.median(each):.2f}" for each in (plain, hooked))
+    row(*rates, f"{middle:.2%} ({low:.2%} to {high:.2%})", f"{share:.2%}")

@@ -1,30 +1,20 @@
-"""The planner beside EPLB, as vLLM or SGLang ships it.
+"""The planner beside EPLB, as vLLM or SGLang ships it."""
 
-    python benchmarks/placement.py [FOLDER] [--engine PATH]
-
-FOLDER holds `logical_count` files of a model with 256 experts, named PHASE_*.json. Without it, the loads are
-made up. PATH is where vllm 0.36 or sglang is unpacked. `make test-engines` puts both under .engines.
-"""
-
-import argparse
-import importlib
 import itertools
 import sys
-import time
-import types
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from harness import medians, row, skewed_shares, table
+from benchmarks.common.eplb import find_eplb
+from benchmarks.common.markdown import row, table
+from benchmarks.common.routing import skewed_shares
 from moescope_collector.analysis.placement import place
 from moescope_collector.files import read_routing
 from moescope_schema.balance import even_slot_loads, gpu_loads
 
 FLAT = [(gpus, 288) for gpus in (8, 16, 32, 48, 72)]  # GPUs, slots, and then nodes and groups
 HARD = [(144, 288), (320, 320), (32, 256), (16, 288, 2, 8), (32, 288, 4, 8), (64, 320, 8, 8)]
-POLICIES = {"vllm/distributed/eplb/policy": "default", "sglang/srt/eplb/eplb_algorithms": "deepseek"}
 # Experts, and geometries with no spare slots, one or two slots on a GPU, and many.
 OTHER_SIZES = {
     8: [(2, 8), (4, 8), (8, 8), (4, 12), (8, 16)],
@@ -34,39 +24,17 @@ OTHER_SIZES = {
 }
 
 
-def load_eplb(places):
-    """Imports the policy's own files, but not the engine around them, which needs a GPU's packages."""
-    for (folder, name), where in itertools.product(POLICIES.items(), places):
-        if (where / folder).is_dir():
-            sys.modules["engine_policy"] = package = types.ModuleType("engine_policy")
-            package.__path__ = [str(where / folder)]
-            return folder.partition("/")[0], importlib.import_module(f"engine_policy.{name}")
-    sys.exit("Found neither vLLM nor SGLang. Run `make test-engines`, or give --engine.")
-
-
-def eplb_caller(engine, policy):
-    def eplb(counts, gpus, slots, nodes=1, groups=1, current=None):
-        load = torch.from_numpy(counts)
-        if engine == "sglang":
-            return policy.rebalance_experts(load, slots, groups, nodes, gpus, nodes > 1)[0].numpy()
-        stats = policy.EplbStats(load, slots, groups, nodes, gpus)
-        old = None if current is None else torch.from_numpy(current)
-        return policy.DefaultEplbPolicy().rebalance_experts(stats, old).numpy()
-
-    return eplb
-
-
 def ours(counts, gpus, slots, nodes=1, groups=1, current=None):
     return place(counts, gpus, slots, nodes=nodes, groups=groups, current=current)
 
 
-def read_loads(folder):
+def read_loads(folder, random):
     """By name, each `[MoE layers, experts]`."""
     if folder:
         files = sorted(folder.glob("*.json")) or sys.exit(f"{folder} has no .json files.")
         totals = {file.stem: read_routing(file, max_spans=1).counts[0] for file in files}
         return {name: counts[counts.any(axis=1)] for name, counts in totals.items()}
-    random, shares = np.random.default_rng(0), skewed_shares(58, 256)
+    shares = skewed_shares(58, 256, random)
 
     def changed():
         by_group = random.lognormal(0, 0.1, (58, 8)).repeat(32, axis=1)
@@ -123,17 +91,7 @@ def after_a_change(loads, plans, eplb):
         row(describe(*geometry), len(figures), *cells, ", ".join(short) or "none")
 
 
-def timing(counts, eplb):
-    table("CPU time to plan from scratch, ms", "Geometry", "EPLB", "moescope", "Times faster")
-    geometry = FLAT[-1]
-    theirs, mine = medians(
-        lambda: eplb(counts, *geometry), lambda: ours(counts, *geometry), rounds=15, clock=time.process_time
-    )
-    row(describe(*geometry), f"{theirs * 1e3:.1f}", f"{mine * 1e3:.1f}", f"{theirs / mine:.1f}")
-
-
-def other_loads(eplb):
-    random = np.random.default_rng(0)
+def other_loads(eplb, random):
     kinds = {
         "skewed": lambda shape: random.lognormal(10, 0.8, shape),
         "nearly uniform": lambda shape: random.normal(1e4, 100, shape),
@@ -155,16 +113,15 @@ def other_loads(eplb):
         row(kind, *(f"{each:.4f}" for each in np.mean(figures, axis=0)), "; ".join(worse) or "none")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--engine", type=Path)
-    arguments = parser.parse_args()
-    installed = sorted((Path(__file__).parents[1] / ".engines").glob("*/lib/*/site-packages"), reverse=True)
-    engine, policy = load_eplb([arguments.engine] if arguments.engine else installed)
-    eplb, loads = eplb_caller(engine, policy), read_loads(arguments.folder)
-    print(f"EPLB from {engine}; loads: {', '.join(loads)}")
+def add_options(parser):
+    parser.add_argument("--engine", type=Path, help="placement: where vLLM 0.36 or SGLang is installed")
 
+
+def measure(options):
+    engine, eplb = find_eplb(options.engine) or sys.exit("Found neither vLLM nor SGLang. Give --engine.")
+    random = np.random.default_rng(options.seed)
+    loads = read_loads(options.routing and options.routing / "deepseek_v3", random)
+    print(f"\nEPLB from {engine}; loads: {', '.join(loads)}")
     plans = {
         (name, geometry): (eplb(counts, *geometry), ours(counts, *geometry))
         for name, counts in loads.items()
@@ -177,9 +134,4 @@ def main():
         compare("Excess load on another file of the same phase", others, FLAT + HARD, plans)
     if len(loads) > 1:
         after_a_change(loads, plans, eplb)
-    timing(next(iter(loads.values())), eplb)
-    other_loads(eplb)
-
-
-if __name__ == "__main__":
-    main()
+    other_loads(eplb, random)

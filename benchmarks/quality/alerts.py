@@ -1,17 +1,13 @@
-"""False alarms and delays of the rules, through `backtest`, beside a chi-square test and fixed thresholds.
-
-Takes a folder of real routing: `<family>/<kind>.npz` with `request_counts [requests, layers, experts]`, and
-`deepseek_v3/*.json` with SGLang's `logical_count`. Without one, it makes up its kinds of text.
-"""
+"""False alarms and delays of the rules, through `backtest`, beside a chi-square test and fixed thresholds."""
 
 import json
-import sys
 from itertools import combinations, permutations
 from pathlib import Path
 
 import numpy as np
 
-from harness import row, skewed_shares, table
+from benchmarks.common.markdown import row, table
+from benchmarks.common.routing import skewed_shares
 from moescope_collector.alerts.backtest import FileBacktest
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.divergence import entropy, shares
@@ -21,7 +17,6 @@ BEFORE, AFTER, REPEATS = 120, 12, 5
 FIXED_BITS = (0.002, 0.02)
 IN_A_ROW = 2
 REPEATED = "repeated"
-random = np.random.default_rng(0)
 
 
 def ours(counts):
@@ -50,7 +45,7 @@ def peers(counts):
     return [np.flatnonzero(each) + 7 + IN_A_ROW for each in starts.T]
 
 
-def windows(pools, mix, volumes):
+def windows(pools, mix, volumes, random):
     """Each is the sum of requests drawn at random."""
     chances = np.concatenate(
         [np.full(len(pools[kind]), part / len(pools[kind])) for kind, part in mix.items()]
@@ -59,16 +54,16 @@ def windows(pools, mix, volumes):
     return np.tensordot(random.multinomial(volumes, chances).astype(float), requests, 1)
 
 
-def steady(families):
+def steady(families, random):
     for pools in families:
         kinds = [kind for kind in pools if kind != REPEATED]
         mixes = [{kind: 1} for kind in pools] + [dict.fromkeys(pair, 0.5) for pair in combinations(kinds, 2)]
         for mix in [*mixes, dict.fromkeys(pools, 1 / len(pools))]:
-            yield windows(pools, mix, random.integers(10, 201, 2000))
-            yield windows(pools, mix, np.rint(105 + 95 * np.sin(np.arange(2000) / 40)).astype(int))
+            yield windows(pools, mix, random.integers(10, 201, 2000), random)
+            yield windows(pools, mix, np.rint(105 + 95 * np.sin(np.arange(2000) / 40)).astype(int), random)
 
 
-def changes(families, part, *, to_repeated, from_mix=False):
+def changes(families, random, part, *, to_repeated, from_mix=False):
     for pools in families:
         for first, second in permutations(pools, 2):
             if first != REPEATED and (second == REPEATED) == to_repeated:
@@ -76,11 +71,14 @@ def changes(families, part, *, to_repeated, from_mix=False):
                 mix = dict.fromkeys(kinds, 1 / len(kinds))
                 changed = {kind: each * (1 - part) for kind, each in mix.items()} | {second: part}
                 for _ in range(REPEATS):
-                    halves = (windows(pools, mix, [100] * BEFORE), windows(pools, changed, [100] * AFTER))
+                    halves = (
+                        windows(pools, mix, [100] * BEFORE, random),
+                        windows(pools, changed, [100] * AFTER, random),
+                    )
                     yield np.concatenate(halves), lambda entry: to_repeated or entry["rule"] == "RoutingDrift"
 
 
-def hot_experts(distributions):
+def hot_experts(distributions, random):
     for usual in distributions:
         for picks in (10_000, 1_000_000):
             layer = int(random.choice(np.flatnonzero(usual.any(axis=1))))
@@ -103,14 +101,14 @@ def detection(title, runs, within):
     row(f"{title}: caught within {within}, of {total}", f"{caught[0]} (slowest: {slowest})", *caught[1:])
 
 
-def made_up():
-    usual, pools = np.log(skewed_shares(24, 32)), {}
+def made_up(random):
+    usual, pools = np.log(skewed_shares(24, 32, random)), {}
     for kind, apart in {"a": 0.45, "b": 0.45, "c": 0.45, REPEATED: 2}.items():
         weights = np.exp(usual + random.normal(0, apart, usual.shape) + random.normal(0, 0.3, (150, 24, 32)))
         pools[kind] = random.multinomial(8 * random.integers(32, 224, (150, 1)), shares(weights)).astype(
             float
         )
-    return [pools], [skewed_shares(58, 256)]
+    return [pools], [skewed_shares(58, 256, random)]
 
 
 def real(folder):
@@ -124,18 +122,25 @@ def real(folder):
     ]
 
 
-def main():
-    families, distributions = real(Path(sys.argv[1])) if sys.argv[1:] else made_up()
+def add_options(parser):
+    parser.add_argument(
+        "--routing",
+        type=Path,
+        metavar="FOLDER",
+        help="alerts, placement: real routing, as MODEL/KIND.npz with request_counts [requests, layers, "
+        "experts], and deepseek_v3/PHASE_*.json with logical_count. Without it, routing is made up",
+    )
+
+
+def measure(options):
+    random = np.random.default_rng(options.seed)
+    families, distributions = real(options.routing) if options.routing else made_up(random)
     fixed = (f"Fixed, {bits} bits" for bits in FIXED_BITS)
     table("Alerts, with default settings", "Traffic", "moescope", "Chi-square, p < 0.01", *fixed)
-    alarms = np.array([[len(ours(counts)), *map(len, peers(counts))] for counts in steady(families)])
+    alarms = np.array([[len(ours(counts)), *map(len, peers(counts))] for counts in steady(families, random)])
     noisy = (f"{each.sum()}, in {np.count_nonzero(each)} runs" for each in alarms.T)
     row(f"Steady: alerts in {len(alarms)} runs of 2,000 windows", *noisy)
-    detection("30% another kind", changes(families, 0.3, to_repeated=False), 3)
-    detection("The same, from a mix", changes(families, 0.3, to_repeated=False, from_mix=True), 3)
-    detection("10% one token repeated", changes(families, 0.1, to_repeated=True), 6)
-    detection("One expert from 0.4% to 10%", hot_experts(distributions), 2)
-
-
-if __name__ == "__main__":
-    main()
+    detection("30% another kind", changes(families, random, 0.3, to_repeated=False), 3)
+    detection("The same, from a mix", changes(families, random, 0.3, to_repeated=False, from_mix=True), 3)
+    detection("10% one token repeated", changes(families, random, 0.1, to_repeated=True), 6)
+    detection("One expert from 0.4% to 10%", hot_experts(distributions, random), 2)

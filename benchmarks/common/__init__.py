@@ -1,0 +1,1 @@
+"""What the benchmarks share: inputs, baselines, services, timing and output."""

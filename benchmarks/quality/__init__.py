@@ -1,0 +1,1 @@
+"""How good the answers are, whatever the time that they take."""
