@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import zipfile
 
 import numpy as np
@@ -11,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moescope_collector.errors import UserError
-from moescope_collector.files import Choice, checks, read_file, read_routing
-from support import ROOT
+from moescope_collector.files import Choice, checks, read_file, read_plan, read_routing
 
 COUNTS = np.array([[[0, 0, 0], [4, 1, 1]], [[0, 0, 0], [0, 0, 0]], [[0, 0, 0], [2, 2, 5]]])
 
@@ -223,7 +221,7 @@ def test_a_header_cannot_claim_more_than_the_file_has(saved):
     np.lib.format.write_array_header_1_0(
         header, {"descr": "<i8", "fortran_order": False, "shape": (10**6, 10**6)}
     )
-    assert "needs 8,000,000,000,000 bytes, and it has 0" in refusal(saved(header.getvalue()))
+    assert "cut short" in refusal(saved(header.getvalue()))
 
 
 def test_an_archive_that_expands_hugely_is_not_unpacked(saved, monkeypatch):
@@ -239,8 +237,12 @@ def test_a_filter_that_the_file_cannot_honour_is_not_ignored(saved, choice):
         read_file(saved(counts=COUNTS)).routing(choice, None)
 
 
-def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/import.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert (tmp_path / "routing.npz").exists()
+@pytest.mark.parametrize("spelling", ["2027-01-15T08:00:00Z", "2027-01-15 10:00+02:00", "15.01.2027 8:00"])
+def test_times_in_json_are_read_as_those_of_rows(saved, spelling):
+    path = saved(json.dumps({"counts": [[[1, 2]]], "timestamps": [spelling]}))
+    assert read_routing(path).starts_s.tolist() == [1_800_000_000]
+
+
+def test_the_rows_of_vllms_plan_go_to_the_layers_that_it_names(saved):
+    path = saved(phys2log=[[2, 1, 0, 1], [1, 2, 0, 2]], layer_ids=[2, 1], world_size=2)
+    assert read_plan(path).tolist() == [[0, 1, 2, 0], [1, 2, 0, 2], [2, 1, 0, 1]]

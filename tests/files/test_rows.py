@@ -12,6 +12,7 @@ import pytest
 
 from moescope_collector.errors import UserError
 from moescope_collector.files import Choice, checks, read_file, read_routing
+from moescope_collector.files.rows import table
 
 HEADER = ["timestamp", "model", "layer_idx", "expert_idx", "token_count", "gate_score"]
 TIMES = [datetime(2027, 1, 2, 14, 0, 10, tzinfo=UTC), datetime(2027, 1, 13, 9, 30, tzinfo=UTC)]
@@ -59,6 +60,7 @@ SPELLINGS = {
     "decimal commas in quotes, and points": sheet(",", ",."),
     "Unicode text": sheet("\t", lineterminator="\r\n").encode("utf-16"),
     "big-endian": b"\xfe\xff" + sheet("|").encode("utf-16-be"),
+    "no byte-order mark": sheet().encode("utf-16-le"),
     "old Mac": sheet(lineterminator="\r"),
     "quoted": sheet(quoting=csv.QUOTE_ALL, decimals=1),
     "headings": sheet(header=["Timestamp ", "MODEL", "Layer", "Expert ID", " Token Count", "gateScore"]),
@@ -94,7 +96,9 @@ def test_a_date_that_reads_both_ways_needs_one_of_them_to_be_impossible(saved, d
         read_routing(path)
 
 
-@pytest.mark.parametrize("time", ["1798898410", "1798898410000", "1798898410,000", "46389.5834491"])
+@pytest.mark.parametrize(
+    "time", ["1798898410", "1798898410000", "1798898410,000", "46389.5834491", "20270102140010"]
+)
 def test_a_time_may_be_a_number(saved, time):
     path = saved(f"timestamp;layer;expert;tokens\n{time};0;0;1")
     assert read_routing(path).starts_s.tolist() == [TIMES[0].timestamp()]
@@ -163,6 +167,18 @@ def test_parquet_that_is_cut_or_expands_hugely_is_refused(saved, monkeypatch):
         read_routing(path)
     with pytest.raises(UserError, match="cut short"):
         read_routing(saved(path.read_bytes()[:-9]))
+
+
+def test_too_many_rows_are_refused_before_they_are_parsed(saved, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROWS", 2)
+    assert read_routing(saved(SHORT + "0,0,1\n" * 2)).counts.sum() == 2
+    with pytest.raises(UserError, match="over 2 rows"):
+        read_routing(saved(SHORT + "0,0,1\n" * 2 + "not a row\n"))
+
+
+def test_a_date_of_eight_digits_is_not_taken_for_seconds(saved):
+    path = saved(f"timestamp,{SHORT}20270102,0,0,1\n")
+    assert read_routing(path).starts_s[0] == datetime(2027, 1, 2, tzinfo=UTC).timestamp()
 
 
 def test_models_revisions_phases_and_replicas_are_kept_apart(saved):

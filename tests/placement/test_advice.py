@@ -7,6 +7,8 @@ import pytest
 
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.placement import Costs, advise, place
+from moescope_collector.analysis.placement.serving import Serving, advise_replica
+from moescope_collector.analysis.placement.traffic import as_history
 from moescope_collector.errors import UserError
 from placement.problems import score, shifted, skewed
 
@@ -40,6 +42,20 @@ def test_traffic_from_before_a_change_is_left_out():
     assert report.verdict == "rebalance"
     assert report.later.after > 0.97
     assert "routing changed" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "slots", "asked"),
+    [
+        (3, None, "give the number of slots.* the fewest is 9"),
+        (None, 8, "give the number of GPUs that share"),
+    ],
+)
+def test_only_the_part_of_the_size_that_is_missing_is_asked_for(gpus, slots, asked):
+    unset = {"current": None, "from_scratch": False, "layers": None, "costs": Costs()}
+
+    with pytest.raises(UserError, match=asked):
+        advise_replica(as_history(skewed(0, 2, 8)), Serving(), gpus, slots, **unset)
 
 
 def test_rows_are_numbered_as_the_model_numbers_its_layers():

@@ -1,10 +1,14 @@
-"""The one reader of routing files, which every command shares. docs/import.md describes the formats."""
+"""The one reader of routing files, which every command shares. docs/import.md describes the formats.
+
+formats/ -> arrays/ -> Dump  -> windows            A Dump and a Trace each give a History to analyse,
+         -> rows/   -> Trace -> trace_windows      and windows to import.
+"""
 
 from pathlib import Path
 
 from moescope_collector.analysis.history import History
 from moescope_collector.files.choice import Choice
-from moescope_collector.files.formats import read_file, read_plan
+from moescope_collector.files.formats.opening import read_file, read_plan
 
 __all__ = ["Choice", "read_file", "read_plan", "read_routing"]
 

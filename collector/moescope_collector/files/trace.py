@@ -13,7 +13,7 @@ from moescope_collector.errors import UserError
 from moescope_collector.files import checks
 from moescope_collector.files.checks import Array
 from moescope_collector.files.choice import Choice
-from moescope_collector.files.table import FRACTIONS
+from moescope_collector.files.rows.table import FRACTIONS
 
 SPAN_MS = 10_000  # as in the store, so that the windows of all ranks fall together
 SENDER = ("revision", "experts", "replica", "rank", "gpu_id", "role")

@@ -74,7 +74,7 @@ class Geometry:
         return None
 
     def _nearest(self, slots: int) -> str:
-        return f"The next number of slots that fits is {-(-slots // self.gpus) * self.gpus}."
+        return f"The next number of slots that fits is {slots_for(slots, self.gpus)}."
 
     def _node_problem(self, experts: int) -> str | None:
         if self.nodes > MAX_NODES:
@@ -84,6 +84,11 @@ class Geometry:
         if experts % self.groups:
             return f"{experts} experts do not divide evenly into {self.groups} groups."
         return None
+
+
+def slots_for(least: int, gpus: int) -> int:
+    """Rounded up, so that every GPU has as many."""
+    return -(-least // gpus) * gpus
 
 
 def checked_counts(counts: Any, *, with_spans: bool = False) -> Grid:

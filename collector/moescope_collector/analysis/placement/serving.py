@@ -9,7 +9,7 @@ from moescope_collector.analysis.history import History
 from moescope_collector.analysis.placement.advice import Advice, advise
 from moescope_collector.analysis.placement.costs import Costs
 from moescope_collector.analysis.placement.fresh import default_row
-from moescope_collector.analysis.placement.geometry import Geometry, Ids, as_plan
+from moescope_collector.analysis.placement.geometry import Geometry, Ids, as_plan, slots_for
 from moescope_collector.errors import UserError
 
 
@@ -56,10 +56,7 @@ def advise_replica(
     if slots is None:
         slots = next((plan.shape[1] for plan in (current, known) if plan is not None), None)
     if gpus is None or slots is None:
-        raise UserError(
-            "No placement is known, so give the number of GPUs and the number of slots. The slots are those "
-            f"of one layer on all GPUs: its {history.counts.shape[2]} experts, plus their redundant copies."
-        )
+        raise UserError(_no_size(gpus, slots, history.counts.shape[2]))
 
     notes, measured = [], serving.costs
     name = f"replica {serving.replica!r}" if serving.replica else "the replica"
@@ -78,6 +75,21 @@ def advise_replica(
         history, gpus, slots, current=current, layers=layers, costs=costs.or_else(measured), **options
     )
     return replace(advice, report=replace(advice.report, notes=notes + advice.report.notes))
+
+
+def _no_size(gpus: int | None, slots: int | None, experts: int) -> str:
+    if slots is not None:
+        return f"No placement is known, so give the number of GPUs that share the {slots} slots."
+    missing, example = "the number of GPUs and the number of slots", ""
+    if gpus is not None and gpus > 0:
+        missing, example = (
+            "the number of slots",
+            f" On {gpus} GPUs, the fewest is {slots_for(experts, gpus)}.",
+        )
+    return (
+        f"No placement is known, so give {missing}. The slots are those of one layer on all GPUs: "
+        f"its {experts} experts, plus their redundant copies.{example}"
+    )
 
 
 def _every_layer(history: History, serving: Serving, known: Ids, layers: int) -> Ids:

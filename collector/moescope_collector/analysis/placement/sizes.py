@@ -7,7 +7,7 @@ from typing import Any
 
 from moescope_collector.analysis.placement.costs import Costs, check_amount
 from moescope_collector.analysis.placement.fresh import fresh_plan
-from moescope_collector.analysis.placement.geometry import Geometry
+from moescope_collector.analysis.placement.geometry import Geometry, slots_for
 from moescope_collector.analysis.placement.scores import mean_balance, step_balance
 from moescope_collector.analysis.placement.traffic import Traffic, split_traffic
 from moescope_collector.errors import UserError
@@ -116,9 +116,7 @@ def _geometries(
     if min(*gpus, 1 if gpus_per_node is None else gpus_per_node) < 1 or min(spare) < 0:
         raise UserError("Numbers of GPUs start at 1, and numbers of spare slots at 0.")
     possible, problems, notes = [], {}, []
-    for count, slots in sorted(
-        {(each, -(-(experts + more) // each) * each) for each in gpus for more in spare}
-    ):
+    for count, slots in sorted({(each, slots_for(experts + more, each)) for each in gpus for more in spare}):
         geometry = Geometry(count, slots, -(-count // (gpus_per_node or count)), groups)
         try:
             possible.append(geometry.checked(layers, experts))

@@ -13,13 +13,13 @@ from typing import IO, TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from moescope_collector.errors import UserError
-from moescope_collector.files import sglang
-from moescope_collector.files.arrays import SGLANG_PLAN, UNNAMED, VLLM_PLAN, Arrays, from_arrays
+from moescope_collector.files.arrays.named import from_arrays, plan_from
 from moescope_collector.files.checks import MAX_BYTES, Array, check_expansion
 from moescope_collector.files.dump import Dump
-from moescope_collector.files.json_file import json_arrays
-from moescope_collector.files.numpy_file import npz_arrays, read_npy
-from moescope_collector.files.torch_file import TorchFile
+from moescope_collector.files.formats import sglang
+from moescope_collector.files.formats.json_file import json_arrays
+from moescope_collector.files.formats.numpy_file import npy_arrays, npz_arrays
+from moescope_collector.files.formats.torch_file import TorchFile
 from moescope_schema.limits import as_label
 
 if TYPE_CHECKING:
@@ -66,14 +66,8 @@ def read_plan(path: Path) -> Array:
             raise UserError(f"it is too large for a plan. The limit is {MAX_PLAN_BYTES >> 20} MiB.")
         file = io.BytesIO(content)
         if content.startswith(b"PK"):
-            arrays = npz_arrays(_archive(file, size))
-        elif content.startswith(NPY_START):
-            arrays = Arrays({UNNAMED: lambda: read_npy(file, size, UNNAMED)})
-        else:
-            arrays = json_arrays(file, size)
-        if (name := arrays.find(SGLANG_PLAN, VLLM_PLAN, UNNAMED)) is None:
-            raise UserError(f"it is not a plan: it has no {SGLANG_PLAN}.")
-        return arrays.numbers(name)
+            return plan_from(npz_arrays(_archive(file, size)))
+        return plan_from(npy_arrays(file) if content.startswith(NPY_START) else json_arrays(file, size))
 
 
 @contextmanager
@@ -104,7 +98,7 @@ def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
                 )
             return from_arrays(npz_arrays(archive), experts)
     if head.startswith(NPY_START):
-        return from_arrays(Arrays({UNNAMED: lambda: read_npy(file, size, UNNAMED)}), experts)
+        return from_arrays(npy_arrays(file), experts)
     for magic, cause in OTHER_FORMATS.items():
         if head.startswith(magic):
             raise UserError(cause)
@@ -113,9 +107,9 @@ def _read(file: IO[bytes], size: int, experts: int | None) -> "Dump | Trace":
     if JSON_START.search(text):
         return from_arrays(json_arrays(file, size), experts)
     # Arrow takes a tenth of a second to import, and only tables need it.
-    from moescope_collector.files.columns import from_columns
-    from moescope_collector.files.csv_file import csv_columns
-    from moescope_collector.files.parquet_file import parquet_columns
+    from moescope_collector.files.formats.csv_file import csv_columns
+    from moescope_collector.files.formats.parquet_file import parquet_columns
+    from moescope_collector.files.rows.columns import from_columns
 
     table = parquet_columns(file, size) if head.startswith(b"PAR1") else csv_columns(file)
     return from_columns(table, experts, os.fstat(file.fileno()).st_mtime)

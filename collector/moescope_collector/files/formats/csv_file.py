@@ -2,25 +2,33 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator
 from functools import reduce
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from moescope_collector.errors import UserError
-from moescope_collector.files.table import LABELS, REQUIRED, Table, check_columns, check_rows, find_columns
+from moescope_collector.files.rows.table import (
+    FRACTIONS,
+    REQUIRED,
+    Table,
+    check_columns,
+    check_rows,
+    find_columns,
+)
 
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 SEPARATORS = ",;\t|"
 HEAD_BYTES, HEAD_LINES = 2**16, 100  # in which the header is looked for
 BLOCK_BYTES = 2**22
-LABEL = pa.dictionary(pa.int32(), pa.string())
+FEW = pa.dictionary(pa.int32(), pa.string())  # for columns of few different values, which are then read once
 
 
 class Header(NamedTuple):
@@ -33,17 +41,19 @@ class Header(NamedTuple):
 
 def csv_columns(file: IO[bytes]) -> Table:
     """Every column comes as text, since only its neighbours can tell what 1.234 means."""
-    data = _as_utf8(file.read())
+    data = file.read()
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+    data = data.decode(encoding or "utf-8", "replace").encode()
     header = _find_header(data)
     check_columns(header.found)
     if not re.compile(rb"\S").search(data, header.end):
         raise UserError("it has a header, but no rows.")
+    check_rows(data.count(data[header.end - 1], header.end))  # each row ends as the header does
     body = memoryview(data)[header.end :]
     try:
         table = _parse(body, header, header.width)
     except pa.ArrowInvalid:
         table = _parse(_evened(data, header), header, max(header.found.values()) + 1)
-    check_rows(len(table))
     columns = {name: table[name].combine_chunks() for name in header.found}
     rows = None
     if pc.any(_is_blank(columns["token_count"])).as_py():
@@ -55,18 +65,6 @@ def csv_columns(file: IO[bytes]) -> Table:
         return f"line {line}"
 
     return Table(columns, row_name, header.separator == ",")
-
-
-def _as_utf8(data: bytes) -> bytes:
-    encoding = json.detect_encoding(data)  # by the byte-order mark, or by the zeros of UTF-16
-    if encoding == "utf-8" and data.isascii():
-        return data
-    try:
-        return data.decode(encoding).encode()
-    except UnicodeError:
-        if encoding != "utf-8":
-            raise UserError(f"it starts as {encoding.upper()}, but is cut short or damaged.") from None
-    return data.decode("cp1252", "replace").encode()  # what Excel calls plain CSV
 
 
 def _find_header(data: bytes) -> Header:
@@ -104,7 +102,9 @@ def _parse(body: Any, header: Header, width: int) -> pa.Table:
         pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
             include_columns=list(header.found),
-            column_types={name: LABEL if name in LABELS else pa.large_string() for name in header.found},
+            column_types={name: pa.large_string() if name in FRACTIONS else FEW for name in header.found},
+            null_values=["", "\\N"],
+            strings_can_be_null=True,
         ),
     )
 
@@ -143,5 +143,5 @@ def _records(data: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
 
 def _is_blank(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
-        return _is_blank(column.dictionary).take(column.indices)
-    return pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))
+        return pc.utf8_is_space(column.dictionary).take(column.indices).fill_null(True)
+    return pc.utf8_is_space(column).fill_null(True)

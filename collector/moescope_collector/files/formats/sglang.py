@@ -14,11 +14,12 @@ import numpy as np
 from moescope_collector.analysis.history import History
 from moescope_collector.errors import UserError
 from moescope_collector.files import checks
-from moescope_collector.files.arrays import UNNAMED, Arrays, from_arrays
+from moescope_collector.files.arrays import UNNAMED
+from moescope_collector.files.arrays.named import Arrays, from_arrays
 from moescope_collector.files.checks import Array, check_numbers, place_in
 from moescope_collector.files.dump import Dump, untimed
-from moescope_collector.files.json_file import from_lists
-from moescope_collector.files.torch_file import Tensor, TorchFile
+from moescope_collector.files.formats.json_file import from_lists
+from moescope_collector.files.formats.torch_file import Tensor, TorchFile
 from moescope_schema.limits import MAX_EXPERTS
 
 SLOT_MAP, SLOT_COUNTS = "last_physical_to_logical_map", "global_physical_count"

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from moescope_collector.errors import UserError
 from moescope_collector.files.checks import check_expansion
-from moescope_collector.files.table import LABELS, Table, check_columns, check_rows, find_columns
+from moescope_collector.files.rows.table import LABELS, Table, check_columns, check_rows, find_columns
 
 ROW_BYTES = 64  # about what a row takes in memory, however well it is packed
 

@@ -1,5 +1,6 @@
 """Makes sense of the arrays in a NumPy, JSON or torch file, by their names."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,17 +10,18 @@ import numpy as np
 from moescope_collector.analysis.history import History
 from moescope_collector.analysis.spans import part
 from moescope_collector.errors import UserError
-from moescope_collector.files import checks, ids
+from moescope_collector.files import checks
+from moescope_collector.files.arrays import SGLANG_PLAN, UNNAMED, VLLM_PLAN
+from moescope_collector.files.arrays.ids import count_ids
+from moescope_collector.files.arrays.unnamed import holds_ids
 from moescope_collector.files.checks import Array, check_numbers, place_in, quoted
 from moescope_collector.files.dump import Dump, untimed
-from moescope_schema.limits import MAX_EXPERTS, MAX_LAYER_ID
+from moescope_schema.limits import MAX_EXPERTS, MAX_LAYER_ID, MAX_LAYERS
 
 SGLANG_COUNTS = "logical_count"
 COUNTS = ("counts", SGLANG_COUNTS, "request_counts", "token_counts", "expert_counts")
 IDS = ("ids", "expert_ids", "topk_ids", "routed_experts")
 GATES = ("gates", "gate_weights", "topk_weights")
-UNNAMED = "the array"
-SGLANG_PLAN, VLLM_PLAN = "physical_to_logical_map", "phys2log"
 
 
 class Arrays:
@@ -41,11 +43,9 @@ class Arrays:
             raise UserError(f"it holds both {found[0]} and {found[1]}. Keep one.")
         return found[0] if found else None
 
-    def numbers(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
+    def numbers(self, name: str, shape: tuple[int, ...] | None = None, kinds: str = "iuf") -> Array:
         array = self._loaders[name]()
-        if array.dtype.kind in "MU" and name == "timestamps":
-            array = _seconds(array)
-        if array.dtype.kind not in "iuf":
+        if array.dtype.kind not in kinds:
             raise UserError(f"{name} must hold numbers, not {quoted(array.dtype.name)}.")
         if shape is not None and array.shape != shape:
             raise UserError(f"{name} has shape {list(array.shape)}, but must have {list(shape)}.")
@@ -72,32 +72,40 @@ def from_arrays(arrays: Arrays, experts: int | None) -> Dump:
         dump = _from_ids(arrays, name, arrays.numbers(name), experts)
     elif arrays.find(UNNAMED):
         array = arrays.numbers(UNNAMED)
-        dump = (_from_ids if _holds_ids(array, experts) else _from_counts)(arrays, UNNAMED, array, experts)
+        dump = (_from_ids if holds_ids(array, experts) else _from_counts)(arrays, UNNAMED, array, experts)
     elif arrays.find(SGLANG_PLAN, VLLM_PLAN):
         raise UserError("it holds a placement, not routing.")
     else:
         has = ", ".join(map(quoted, arrays.names()[:8])) or "nothing"
         raise UserError(f"it has no array named counts, logical_count or ids. It has {has}.")
-    if name := arrays.find("layer_ids"):
-        layer_ids = arrays.numbers(name, dump.history.layer_ids.shape)
-        place = place_in(name, layer_ids.shape, ("index",))
-        check_numbers(layer_ids, place, high=MAX_LAYER_ID, whole=True)
-        if len(np.unique(layer_ids)) < len(layer_ids):
-            raise UserError("layer_ids holds a layer twice.")
-        dump = replace(dump, history=replace(dump.history, layer_ids=layer_ids.astype(np.int64)))
+    if (layer_ids := _layer_ids(arrays, len(dump.history.layer_ids), MAX_LAYER_ID)) is not None:
+        dump = replace(dump, history=replace(dump.history, layer_ids=layer_ids))
     return replace(dump, model=arrays.label("model"), revision=arrays.label("revision"))
 
 
-def _holds_ids(array: Array, experts: int | None) -> bool:
-    if experts is not None:
-        return array.ndim in (2, 3) and array.shape[-1] < experts  # no token picks every expert
-    if (is_ids := ids.holds_ids(array)) is None:
-        raise UserError(
-            f"an array of shape {list(array.shape)} could hold counts or the ids that each token picked. "
-            f"Give the number of experts per layer: --experts {array.shape[-1]} means counts, "
-            "and more means ids."
-        )
-    return is_ids
+def plan_from(arrays: Arrays) -> Array:
+    """`[layers, slots]`, with a row for each dense layer too. vLLM's file need not have those."""
+    if (name := arrays.find(SGLANG_PLAN, VLLM_PLAN, UNNAMED)) is None:
+        raise UserError(f"it is not a plan: it has no {SGLANG_PLAN}.")
+    rows = arrays.numbers(name)
+    layer_ids = _layer_ids(arrays, len(rows), MAX_LAYERS - 1) if rows.ndim == 2 and rows.size else None
+    if layer_ids is None:
+        return rows
+    check_numbers(rows, place_in(name, rows.shape, ("row", "slot")), low=-1, high=MAX_EXPERTS, whole=True)
+    checks.check_shape(1, layers := int(layer_ids.max()) + 1, rows.shape[1])
+    plan = np.tile(np.arange(rows.shape[1]) % max(1, int(rows.max()) + 1), (layers, 1))
+    plan[layer_ids] = rows
+    return plan
+
+
+def _layer_ids(arrays: Arrays, layers: int, highest: int) -> Array | None:
+    if (name := arrays.find("layer_ids")) is None:
+        return None
+    layer_ids = arrays.numbers(name, (layers,))
+    check_numbers(layer_ids, place_in(name, (layers,), ("index",)), high=highest, whole=True)
+    if len(np.unique(layer_ids)) < layers:
+        raise UserError("layer_ids holds a layer twice.")
+    return layer_ids.astype(np.int64)
 
 
 def _from_counts(arrays: Arrays, name: str, counts: Array, experts: int | None) -> Dump:
@@ -132,24 +140,23 @@ def _from_counts(arrays: Arrays, name: str, counts: Array, experts: int | None) 
 
 def _times(arrays: Arrays, windows: int) -> Array:
     place = place_in("timestamps", (windows,), ("window",))
-    times_s = checks.unix_seconds(arrays.numbers("timestamps", (windows,)), place)
+    times = arrays.numbers("timestamps", (windows,), kinds="iufMU")
+    if times.dtype.kind in "MU":
+        from moescope_collector.files.rows.dates import read_times  # it imports Arrow, which is slow
+
+        times_s = read_times(times.astype(str), place, time.time())
+    else:
+        times_s = checks.unix_seconds(times, place)
     if len(backwards := np.flatnonzero(np.diff(times_s) < 0)):
         raise UserError(f"{place(int(backwards[0]) + 1)} is earlier than the one before. Sort the windows.")
     return times_s
-
-
-def _seconds(dates: Array) -> Array:
-    try:
-        return np.asarray((dates.astype("M8[ms]") - np.datetime64(0, "ms")) / np.timedelta64(1, "s"))
-    except ValueError:
-        raise UserError("timestamps must be Unix seconds, or dates such as 2027-01-31T14:00:00.") from None
 
 
 def _from_ids(arrays: Arrays, name: str, picked: Array, experts: int | None) -> Dump:
     gates_name = arrays.find(*GATES)
     gates = None if gates_name is None else arrays.numbers(gates_name, picked.shape)
     lengths = arrays.numbers("request_tokens") if arrays.find("request_tokens") else None
-    return ids.count_ids(name, picked, gates, lengths, experts)
+    return count_ids(name, picked, gates, lengths, experts)
 
 
 def _with_sampled_gates(dump: Dump, arrays: Arrays) -> Dump:

@@ -6,9 +6,9 @@ import pyarrow as pa
 from moescope_collector.errors import UserError
 from moescope_collector.files import checks
 from moescope_collector.files.checks import Array, check_numbers, quoted
-from moescope_collector.files.dates import read_times
-from moescope_collector.files.numbers import distinct_text, read_numbers
-from moescope_collector.files.table import LABELS, REQUIRED, SWITCHES, WHOLE_NUMBERS, Table
+from moescope_collector.files.rows.dates import read_times
+from moescope_collector.files.rows.numbers import distinct_text, read_numbers
+from moescope_collector.files.rows.table import LABELS, REQUIRED, SWITCHES, WHOLE_NUMBERS, Table
 from moescope_collector.files.trace import Trace
 from moescope_schema import limits
 from moescope_schema.window import ROLES
@@ -26,7 +26,7 @@ RANGES = {
 }
 KEYWORDS = ("prefill", "decode", *ROLES)
 TRUE = {"true", "1", "yes", "t", "y", "wahr", "vrai", "verdadero"}
-FALSE = {"false", "0", "no", "f", "n", "falsch", "faux", "falso", "", "\\n"}
+FALSE = {"false", "0", "no", "f", "n", "falsch", "faux", "falso", ""}
 
 
 def from_columns(table: Table, experts: int | None, saved_s: float) -> Trace:
@@ -79,10 +79,8 @@ def _switch(table: Table, name: str) -> Array:
 def _label(table: Table, name: str) -> tuple[list[str], Array]:
     """Its different values, and which one each row has."""
     text, codes = distinct_text(name, table.columns[name])
-    spellings, labels = text.to_pylist(), dict[str, int]()
-    new_codes = np.zeros(len(spellings), np.int32)
-    for code in np.flatnonzero(np.bincount(codes)).tolist():
-        label = "" if spellings[code] == "\\N" else spellings[code]
+    labels, new_codes = dict[str, int](), np.zeros(len(text), np.int32)
+    for code, label in enumerate(text.to_pylist()):
         label = label.lower() if name in ("phase", "role") and label.lower() in KEYWORDS else label
         try:
             checks.checked_label(name, label)

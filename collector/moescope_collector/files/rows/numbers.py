@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from moescope_collector.errors import UserError
 from moescope_collector.files.checks import quoted
-from moescope_collector.files.table import FRACTIONS, WHOLE_NUMBERS, Table
+from moescope_collector.files.rows.table import FRACTIONS, WHOLE_NUMBERS, Table
 
 Numbers = NDArray[np.float64]
 
 UNKNOWN = pa.array(["", "\\n", "null", "none", "nan", "na", "n/a", "#n/a", "-", "ᴺᵁᴸᴸ"])
 SPACES = "[ '\u2019\u00a0\u202f\u2009]"  # between thousands, whatever the decimal mark
 MARKS = {".": ",", ",": "."}  # each decimal mark, and the mark between thousands that goes with it
-COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+SAMPLE = 1000  # values
 
 
 def read_numbers(table: Table) -> dict[str, Numbers]:
@@ -46,17 +47,22 @@ def is_text(column: pa.Array) -> bool:
 
 
 def distinct_text(name: str, column: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
-    """Its different values, trimmed, and which one each row has. Most columns have few."""
+    """Its different values, trimmed, and which one each row has. A missing one is empty."""
     try:
         encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
         values = pa.concat_arrays([encoded.dictionary.cast(pa.string()), pa.array([""])])
     except pa.ArrowException:
         raise UserError(f"{name} must be text in UTF-8.") from None
     codes = encoded.indices.cast(pa.int32()).fill_null(len(values) - 1).to_numpy()
-    return pc.utf8_trim_whitespace(values.fill_null("")), codes
+    is_used = np.bincount(codes, minlength=len(values)) > 0
+    if not is_used[:-1].all():
+        codes = (is_used.cumsum(dtype=np.int32) - 1)[codes]
+    return pc.utf8_trim_whitespace(values.filter(is_used).fill_null("")), codes
 
 
 def _typed(name: str, column: pa.Array) -> Numbers:
+    if pa.types.is_integer(column.type):  # they stay so, unless one is missing
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     if not pa.types.is_boolean(column.type):
         with suppress(pa.ArrowException):
             return _floats(column)
@@ -64,21 +70,22 @@ def _typed(name: str, column: pa.Array) -> Numbers:
 
 
 def _plain(column: pa.Array) -> tuple[Numbers, set[str]] | None:
-    """The quick way, for numbers as programs write them. Also their decimal mark, if they show it."""
-    if pa.types.is_dictionary(column.type) or column.type not in (pa.string(), pa.large_string()):
+    """The quick way, for numbers with nothing between their thousands. Also their decimal mark, if any."""
+    is_coded = pa.types.is_dictionary(column.type)
+    if (text := column.dictionary if is_coded else column).type not in (pa.string(), pa.large_string()):
+        return None
+    marked = {mark: cells for mark in MARKS if len(cells := text.filter(pc.match_substring(text, mark)))}
+    if len(marked) > 1 or any(all_match(cells[:SAMPLE], COULD_BE_THOUSANDS) for cells in marked.values()):
         return None
     try:
-        values = _floats(column)
+        values = (pc.replace_substring(text, ",", ".") if "," in marked else text).cast(pa.float64())
     except pa.ArrowInvalid:
-        try:
-            is_unknown = pc.is_in(column, pa.array(["", "\\N"], column.type))
-            values = _floats(pc.if_else(is_unknown, None, column))
-        except pa.ArrowInvalid:
-            return None
-    if not len(pointed := column.filter(pc.match_substring(column, "."))):
-        return values, set()
-    is_in_doubt = pc.all(pc.match_substring_regex(pointed[:1000], COULD_BE_THOUSANDS)).as_py()
-    return None if is_in_doubt else (values, {"."})
+        return None
+    return _floats(values.take(column.indices) if is_coded else values), set(marked)
+
+
+def all_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
 
 
 def _readings(table: Table, name: str) -> dict[str, Numbers]:

@@ -7,7 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from moescope_collector.errors import UserError
-from moescope_collector.files.arrays import UNNAMED, Arrays
+from moescope_collector.files.arrays import UNNAMED
+from moescope_collector.files.arrays.named import Arrays
 from moescope_collector.files.checks import MAX_CELLS, Array, quoted
 
 MAX_JSON_BYTES = 2**28  # as Python objects, it takes about ten times its size

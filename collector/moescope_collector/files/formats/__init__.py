@@ -1,0 +1,1 @@
+"""From the bytes of each kind of file to its named arrays, or to its table of rows."""

@@ -1,0 +1,1 @@
+"""From a table of `moe_expert_trace`, however its cells are spelt, to a checked Trace."""
