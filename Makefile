@@ -1,6 +1,7 @@
 # Every target sets up what it needs, in .venv, at the versions pinned in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+UV_INSTALL := UV_HTTP_TIMEOUT=300 $(BIN)/uv pip install --quiet --no-deps
 # Each file's tests share their servers and models, so a file stays in one worker.
 PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
@@ -15,7 +16,7 @@ SGLANG := .engines/sglang-wheel
 PROGRAMS_demo := redis-server=8.8.0
 PROGRAMS_dev := $(PROGRAMS_demo) redis-server=7.4.7 valkey-server=9.1.0 docker-compose=5.5.1
 
-.PHONY: setup demo test test-install test-engines bench soak gpu grafana
+.PHONY: setup demo test test-install test-engines bench quality scale soak gpu grafana
 
 setup: .venv/.has-dev .venv/grafana-client
 
@@ -37,28 +38,28 @@ test-install: setup
 test-engines: .venv/.has-dev $(ENGINES)
 	$(BIN)/pytest tests/engines $(ARGS)
 
-# ROUTING names a folder of real routing, as docs/benchmarks.md describes. Without it, the routing is made up.
+# One table of every feature through every interface. ARGS selects, as in: make bench ARGS="--groups cache"
 bench: .venv/.has-dev $(SGLANG)
-	$(BIN)/python benchmarks/cpu_step.py
-	$(BIN)/python benchmarks/export.py
-	$(BIN)/python benchmarks/whole_model.py
-	$(BIN)/python benchmarks/service.py $(ARGS)
-	$(BIN)/python benchmarks/alerts.py $(ROUTING)
-	$(BIN)/python benchmarks/evaluation.py
-	$(BIN)/python benchmarks/panels.py
-	$(BIN)/python benchmarks/cache.py --keep .venv/cache-benchmark
-	$(BIN)/python benchmarks/placement.py $(ROUTING:%=%/deepseek_v3) --engine $(SGLANG)
-	$(BIN)/python benchmarks/files.py
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+# ROUTING names a folder of real routing, as docs/benchmarks.md describes. Without it, the routing is made up.
+quality: .venv/.has-dev $(SGLANG)
+	@$(BIN)/python -m benchmarks.quality $(ROUTING:%=--routing %) $(ARGS)
+
+# The sizes that take too long for `make bench`.
+scale: .venv/.has-dev
+	@$(BIN)/python -m benchmarks.scale $(ARGS)
+	@$(BIN)/python -m benchmarks --workloads usual --groups rules views pages commands live cache
 
 soak: .venv/.has-dev
-	$(BIN)/python benchmarks/soak.py $(ARGS)
+	@$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # All that needs a GPU: the hooks' tests, and their cost beside SGLang's recorder kernel.
 gpu: .venv/.has-dev $(SGLANG)
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make gpu needs an NVIDIA GPU and a CUDA build of PyTorch")'
 	$(BIN)/pytest tests/hooks tests/end_to_end/test_main_job.py $(ARGS)
-	$(BIN)/python benchmarks/gpu_step.py $(SGLANG)
-	$(BIN)/python benchmarks/whole_model.py
+	$(BIN)/python -m benchmarks.gpu_step $(SGLANG)
+	$(BIN)/python -m benchmarks.scale --parts whole_model
 
 # Writes dashboards/grafana/ from the catalogue.
 grafana: .venv/.has-dev
@@ -69,15 +70,18 @@ grafana: .venv/.has-dev
 	rm -rf $@
 	$(BIN)/pip install --quiet --constraint constraints.txt --target $@ grafana-client
 
-$(SGLANG): | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ sglang==1.0.1
+# Only its source is read, so Linux's wheel will do anywhere.
+$(SGLANG): tests/engines/pins/sglang-1.0.txt | .venv/.has-dev
+	rm -rf $@
+	$(UV_INSTALL) --python-platform x86_64-manylinux_2_39 --target $@ "$$(grep '^sglang==' $<)"
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("moescope needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) scripts/check_python.py
 	$(PYTHON) -m venv .venv
 
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing into .venv. With PyTorch's CUDA build, this is a download of about 3 GB."
+	@echo "Installing into .venv. On Linux, PyTorch's CUDA build is a download of about 3 GB,"
+	@echo "unless PIP_EXTRA_INDEX_URL names an index of its CPU builds."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]' py-rattler
 	@$(BIN)/python -m compileall -q $(wildcard */moescope_*)
 	$(BIN)/python scripts/install_programs.py $(PROGRAMS_$*)
@@ -89,5 +93,5 @@ $(BIN)/pip:
 	@[ "$$(uname)" = Linux ] || { echo "vLLM and SGLang have wheels only for Linux." >&2; exit 1; }
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile "$$(grep '^torch==' $<)"
-	UV_HTTP_TIMEOUT=300 $(BIN)/uv pip install --quiet --python $(@D) --no-deps --requirement $< --editable .
+	$(UV_INSTALL) --python $(@D) --requirement $< --editable .
 	@touch $@

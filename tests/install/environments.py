@@ -29,12 +29,18 @@ print(json.dumps({each.name: each.version for each in reversed(list(importlib.me
 
 
 def declared(*extras):
-    """pyproject.toml's requirements by name, with those of the extras."""
+    """pyproject.toml's requirements by name. An extra's take the place of the base install's."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = sum((project["optional-dependencies"][extra] for extra in extras), project["dependencies"])
-    requirements = {each.name: each for each in map(Requirement, lines) if each.name != "moescope"}
-    nested = {extra for each in map(Requirement, lines) if each.name == "moescope" for extra in each.extras}
-    return requirements | (declared(*nested) if nested else {})
+
+    def expanded(lines):
+        for each in map(Requirement, lines):
+            if each.name == project["name"]:
+                for extra in each.extras:
+                    yield from expanded(project["optional-dependencies"][extra])
+            else:
+                yield each.name, each
+
+    return dict(expanded([*project["dependencies"], f"moescope[{','.join(extras)}]"]))
 
 
 def with_dependencies(name, extra=""):

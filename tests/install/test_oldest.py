@@ -60,9 +60,10 @@ def run_tests(wheel, repository):
     def run_tests(environment, tests):
         environment.uv_pip("install", "--no-deps", wheel)
         environment.borrow_the_rest()
-        pytest = [environment.python, "-m", "pytest", "--quiet", f"--basetemp={environment.folder}/tests"]
+        options = ["--quiet", "--disable-plugin-autoload", f"--basetemp={environment.folder}/tests"]
         arguments = shlex.split(os.environ.get("TEST_OLDEST", tests))
-        subprocess.run([*pytest, *arguments], cwd=repository, env=environment.variables, check=True)
+        command = [environment.python, "-m", "pytest", *options, *arguments]
+        subprocess.run(command, cwd=repository, env=environment.variables, check=True)
 
     return run_tests
 
