@@ -95,6 +95,14 @@ def test_bad_settings_are_refused_at_once(name, monkeypatch, variable, value, co
     assert "secret" not in str(raised.value)
 
 
+def test_a_malformed_header_is_skipped_and_never_logged(otlp, messages):
+    otlp(HEADERS="Authorization: Bearer secret,team=serving")
+    assert for_windows(None).headers == {"team": "serving"}
+    (message,) = messages()
+    assert "ignores an OTLP header" in message
+    assert "secret" not in message
+
+
 def test_grpc_without_its_extra_prints_the_install_line(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
     monkeypatch.delitem(sys.modules, "moescope_hooks.delivery.grpc_transport", raising=False)

@@ -143,7 +143,7 @@ def _timeout_s(signal: Signal) -> float:
 
 
 def _headers(signal: Signal, url: str, token: str) -> dict[str, str]:
-    headers = dict(parse_env_headers(_option(signal, "HEADERS"), liberal=True))
+    headers = _parsed_headers(_option(signal, "HEADERS"))
     parts = urlsplit(url)
     if parts.password is not None:
         login = unquote_to_bytes(f"{parts.username}:{parts.password}")
@@ -154,6 +154,21 @@ def _headers(signal: Signal, url: str, token: str) -> dict[str, str]:
         if not (value.isascii() and value.isprintable()):  # the clients' own errors would quote the secret
             raise ValueError(f"the {name} header must be printable ASCII; check the token and OTLP headers")
     return headers
+
+
+def _parsed_headers(text: str) -> dict[str, str]:
+    """The parser logs any entry that it skips, such as "Authorization: Bearer ...", secret and all."""
+
+    def warn_instead(_: logging.LogRecord) -> bool:
+        logger.warning("moescope ignores an OTLP header that is not name=value, with the value URL-encoded.")
+        return False
+
+    parser_log = logging.getLogger(parse_env_headers.__module__)
+    parser_log.addFilter(warn_instead)
+    try:
+        return dict(parse_env_headers(text, liberal=True))
+    finally:
+        parser_log.removeFilter(warn_instead)
 
 
 def _sdk_is_disabled() -> bool:

@@ -23,7 +23,6 @@ from moescope_schema import wire
 from moescope_schema.window import Window
 
 SCOPE = InstrumentationScope("moescope")
-FIELD_OF = {bool: "bool_value", int: "int_value", str: "string_value", bytes: "bytes_value"}
 
 
 def new_resource() -> Resource:
@@ -75,13 +74,19 @@ class WindowExporter:
 
 def _fill(target: AnyValue, value: Any) -> None:
     """In place. The SDK's encoder copies every array once for each message that it is nested in."""
-    if isinstance(value, dict):
+    if isinstance(value, bytes):
+        target.bytes_value = value
+    elif isinstance(value, str):
+        target.string_value = value
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        target.int_value = value
+    elif isinstance(value, dict):
+        add = target.kvlist_value.values.add
         for key, each in value.items():
-            _fill(target.kvlist_value.values.add(key=key).value, each)
-    elif isinstance(value, list):
+            _fill(add(key=key).value, each)
+    else:
         target.array_value.SetInParent()  # even if it is empty
         for each in value:
             _fill(target.array_value.values.add(), each)
-    else:
-        kind = next(kind for kind in FIELD_OF if isinstance(value, kind))
-        setattr(target, FIELD_OF[kind], value)
