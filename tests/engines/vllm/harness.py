@@ -24,7 +24,7 @@ ON_THE_CPU = {
     "CUDA_VISIBLE_DEVICES": "",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": str(INSIDE),
+    "PYTHONPATH": os.pathsep.join(map(str, [INSIDE, ROOT / "engine_hooks", ROOT / "schema"])),
     # Compiling vLLM's source anew would double the time of every start.
     "PYTHONDONTWRITEBYTECODE": "",
 }

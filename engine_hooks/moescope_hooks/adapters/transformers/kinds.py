@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
+from moescope_hooks.adapters.classes import is_a
 from moescope_hooks.adapters.transformers.layer import (
     MoeLayer,
     Picks,
     Probe,
     UnsupportedModelError,
-    is_a,
     parameter_names,
 )
 
@@ -38,7 +38,7 @@ def standard(experts: Any) -> MoeLayer | None:
         ids, gates = read(*call)
         return ids.masked_fill((gates == 0) | (ids >= count), -1), gates
 
-    if is_a(experts, "LongcatFlashExperts") or is_a(experts, "ZayaExperts"):
+    if is_a(experts, "LongcatFlashExperts", "ZayaExperts"):
         return MoeLayer(int(count), [Probe(experts, read_without_skips, timed=True)])
     return MoeLayer(int(count), [Probe(experts, read, timed=True, is_given_picks=True)])
 

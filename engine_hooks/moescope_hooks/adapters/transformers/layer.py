@@ -41,7 +41,3 @@ class MoeLayer:
 def parameter_names(module: nn.Module) -> list[str]:
     """Of the class's `forward`: accelerate and others replace the instance's."""
     return list(inspect.signature(type(module).forward).parameters)[1:]
-
-
-def is_a(module: nn.Module, class_name: str) -> bool:
-    return any(base.__name__ == class_name for base in type(module).__mro__)

@@ -15,8 +15,9 @@ from vllm.forward_context import get_forward_context
 from vllm.v1.worker.ubatching import dbo_enabled
 
 from moescope_hooks.adapters import flashinfer
+from moescope_hooks.adapters.classes import is_a
 from moescope_hooks.adapters.engine import EngineTap
-from moescope_hooks.adapters.vllm.batches import Rows, by_phase, is_a
+from moescope_hooks.adapters.vllm.batches import Rows
 from moescope_hooks.adapters.vllm.layout import Layout
 from moescope_hooks.adapters.vllm.monolithic import Subscription
 from moescope_hooks.adapters.vllm.patches import Patches
@@ -41,11 +42,11 @@ class Layers:
         for layer, runner in runners.items():
             self._tap_layer(layer, runner, patches)
 
-    def serve(self, rows: list[Rows]) -> None:
+    def serve(self, rows: Rows) -> None:
         """The passes and graph replays from now on hold these requests."""
         self.rest()
-        self._served_tokens = sum(request.tokens for request in rows)
-        self._tap.begin_serving(by_phase(rows))
+        self._served_tokens = sum(rows.tokens)
+        self._tap.begin_serving(rows.by_phase())
 
     def rest(self) -> None:
         if self._served_tokens:

@@ -5,8 +5,8 @@ from typing import Any
 from vllm.config import CompilationMode
 from vllm.distributed import get_tensor_model_parallel_rank
 
+from moescope_hooks.adapters.classes import is_a
 from moescope_hooks.adapters.engine import EngineTap
-from moescope_hooks.adapters.vllm.batches import is_a
 from moescope_hooks.adapters.vllm.discovery import find_layers, shape_of
 from moescope_hooks.adapters.vllm.layers import Layers
 from moescope_hooks.adapters.vllm.patches import Patches

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from moescope_hooks.adapters.classes import is_a
 from moescope_hooks.adapters.vllm import batches
-from moescope_hooks.adapters.vllm.batches import Rows, is_a
+from moescope_hooks.adapters.vllm.batches import NO_ROWS, Rows
 from moescope_hooks.adapters.vllm.layers import Layers
 from moescope_hooks.adapters.vllm.patches import Patches
 
@@ -25,7 +26,7 @@ class Steps:
         self._layers = layers
         self._drafter = drafter
         self._warm = False
-        self._batch: list[Rows] = []
+        self._batch = NO_ROWS
         self._draft_passes: int | None = None  # announced so far, while the drafter works on `_batch`
 
         # The warm-up sends made-up requests down the same path as real ones. Dummy runs prepare no inputs.
@@ -61,7 +62,7 @@ class Steps:
     def _preparing_on_older_runner(self, scheduled: Any, *_: Any) -> None:
         self._begin(batches.from_older_runner(self._runner.input_batch, scheduled))
 
-    def _begin(self, batch: list[Rows]) -> None:
+    def _begin(self, batch: Rows) -> None:
         if not self._warm:
             return
         if self._drafter is None:
@@ -70,10 +71,10 @@ class Steps:
             self._batch = batch
 
     def _begin_drafting(self, *_: Any, dummy_run: bool = False, **__: Any) -> None:
-        if self._batch and not dummy_run:
+        if self._batch.tokens and not dummy_run:
             self._draft_passes = 0
             if is_a(self._drafter, "StandaloneARSpeculator"):  # it adds a row to each request, unannounced
-                self._announced(sum(request.tokens + 1 for request in self._batch))
+                self._announced(sum(self._batch.tokens) + len(self._batch.tokens))
 
     def _announced(self, tokens: int, *_: Any, **__: Any) -> None:
         if self._draft_passes is not None:
@@ -84,5 +85,5 @@ class Steps:
             )
 
     def _end_drafting(self) -> None:
-        self._batch, self._draft_passes = [], None
+        self._batch, self._draft_passes = NO_ROWS, None
         self._layers.rest()

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from moescope_hooks.adapters.classes import is_a
 from moescope_hooks.adapters.refusal import report_refusal
-from moescope_hooks.adapters.vllm.batches import is_a
 from moescope_hooks.adapters.vllm.identity import identity_of
 from moescope_hooks.adapters.vllm.stopping import close_at_the_end
 
