@@ -106,7 +106,7 @@ def test_a_malformed_header_is_skipped_and_never_logged(otlp, messages):
 def test_grpc_without_its_extra_prints_the_install_line(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
     monkeypatch.delitem(sys.modules, "moescope_hooks.delivery.grpc_transport", raising=False)
-    with pytest.raises(ValueError, match=r"pip install 'moescope\[grpc\]'"):
+    with pytest.raises(ValueError, match=r"pip install .*grpc"):
         Recorder(model=name, layers=1, experts=1, endpoint=f"grpc://127.0.0.1:{free_port()}")
 
 

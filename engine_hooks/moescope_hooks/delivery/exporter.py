@@ -4,25 +4,21 @@ import uuid
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from opentelemetry.context import Context
-from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
-from opentelemetry.logs import LogRecord
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsServiceRequest,
     ExportLogsServiceResponse,
 )
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from moescope_hooks.delivery.destination import Destination
 from moescope_hooks.delivery.http_transport import HttpTransport
 from moescope_hooks.delivery.transport import NotDeliveredError, RejectedError, Transport
 from moescope_schema import wire
+from moescope_schema.extras import install_line
 from moescope_schema.window import Window
 
-SCOPE = InstrumentationScope("moescope")
+SCOPE = "moescope"
 
 
 def new_resource() -> Resource:
@@ -38,7 +34,7 @@ def new_transport(destination: Destination) -> Transport:
         from moescope_hooks.delivery.grpc_transport import GrpcTransport
     except ModuleNotFoundError:
         raise ValueError(
-            "OTLP over gRPC needs grpcio. Install it with: pip install 'moescope[grpc]'"
+            f"OTLP over gRPC needs grpcio, of moescope's grpc extra. Install it with: {install_line('grpc')}"
         ) from None
     return GrpcTransport(destination)
 
@@ -49,8 +45,13 @@ class WindowExporter:
     def __init__(self, destination: Destination, resource: Resource) -> None:
         self.address = str(destination)
         self._transport = new_transport(destination)
-        event = ReadableLogRecord(LogRecord(event_name=wire.EVENT_NAME, context=Context()), resource, SCOPE)
-        self._envelope = encode_logs([event]).SerializeToString()  # all but the times and the body
+        # Not by the SDK's log encoder, whose modules differ between the versions that engines pin.
+        envelope = ExportLogsServiceRequest()
+        logs = envelope.resource_logs.add()
+        for key, value in resource.attributes.items():
+            _fill(logs.resource.attributes.add(key=key).value, value)
+        logs.scope_logs.add(scope={"name": SCOPE}).log_records.add(event_name=wire.EVENT_NAME)
+        self._envelope = envelope.SerializeToString()  # all but the times and the body
 
     def encode(self, window: Window) -> bytes:
         request = ExportLogsServiceRequest.FromString(self._envelope)

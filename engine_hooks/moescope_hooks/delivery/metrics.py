@@ -84,7 +84,7 @@ class Metrics:
     def _new_reader(self) -> InMemoryMetricReader:
         is_delta = os.environ.get(TEMPORALITY, "").strip().lower() == "delta"
         reader = InMemoryMetricReader({ObservableCounter: AggregationTemporality.DELTA} if is_delta else None)
-        meter = MeterProvider([reader], self._resource, shutdown_on_exit=False).get_meter(SCOPE.name)
+        meter = MeterProvider([reader], self._resource, shutdown_on_exit=False).get_meter(SCOPE)
         counter, gauge = meter.create_observable_counter, meter.create_observable_gauge
         summary = self._summary
         for create, name, read, unit, description in (

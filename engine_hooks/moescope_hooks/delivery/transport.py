@@ -1,7 +1,7 @@
 """One try at one OTLP request, and what became of it.
 
 OpenTelemetry's exporters cannot tell: they hide the reply, call redirects and rejected records a success,
-and give one result for "try again" and "never". So the SDK encodes, and these transports send.
+and give one result for "try again" and "never". So these transports send instead.
 """
 
 from typing import Protocol
