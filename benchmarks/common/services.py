@@ -24,13 +24,14 @@ import redis
 from benchmarks.common.timing import cpu_s, peak_bytes
 
 MOESCOPE = [sys.executable, "-m", "moescope_collector"]
+# The user's settings could send made-up traffic to a real collector. And an installed copy has its bytecode.
+LEFT_OUT = re.compile("MOESCOPE_|OTEL_|PYTHONDONTWRITEBYTECODE")
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading certificates would count as the collector's start
 REDIS_SERVER = shutil.which("redis-server", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
 def environment(**settings):
-    """Without the user's own settings, which could send made-up traffic to a real collector."""
-    inherited = {name: value for name, value in os.environ.items() if not re.match("MOESCOPE_|OTEL_", name)}
+    inherited = {name: value for name, value in os.environ.items() if not LEFT_OUT.match(name)}
     return inherited | {f"MOESCOPE_{name.upper()}": str(value) for name, value in settings.items()}
 
 

@@ -20,6 +20,7 @@ from benchmarks.common.services import empty_collector, redis_server
 from benchmarks.common.timing import PeakMemory
 from benchmarks.speed.table import Row
 from moescope_cache import AsyncRoutingCache, RoutingCache
+from moescope_cache.storing import GRAPH
 
 SCOPE, CALLS_IN_A_TURN, TURNS = "bench", 50, 30
 CLIENT, ASYNC, HTTP = "`RoutingCache`", "`AsyncRoutingCache`", "HTTP API"
@@ -64,9 +65,7 @@ def measure(bench):
             return lambda vector: bare_search(client, SCOPE, vector, "NOTHREAD"), vectors
 
         def bare_add(vector):
-            return bare.execute_command(
-                "VADD", f"routing_vectors:{SCOPE}", "FP32", vector.tobytes(), next(names)
-            )
+            return bare.execute_command("VADD", key, "FP32", vector.tobytes(), next(names), *GRAPH)
 
         def compare(feature, interface, ours, baseline, name, **options):
             server = collector.process if interface == HTTP else None
@@ -74,6 +73,7 @@ def measure(bench):
                 bench, runner, Row(feature, interface, f"bare `{name}`"), ours, baseline, server, **options
             )
 
+        key = f"routing_vectors:{SCOPE}"
         by_text = [{"text": text, "scope": "texts"} for text in texts]
         get, near, names = (bare.get, keys), {"min_similarity": MIN_SIMILARITY}, itertools.count()
         exact = partial(compare, baseline=get, name="GET")

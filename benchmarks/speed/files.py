@@ -52,12 +52,13 @@ def measure(bench):
             imported = Row(f"Import {kind}", "CLI", f"Python's start and {library}'s load")
             if not bench.wants(read, imported):
                 continue
+            experts = bench.workload.experts if suffix == ".npy" else None  # or 8 could pass for top-k
             picks, load = int(write(path)), source.format(str(path))
             bench.compare(
                 read,
-                lambda path=path: read_routing(path, max_spans=64).counts.sum(),
+                partial(read_routing, path, experts=experts, max_spans=64),
                 partial(exec, load),
-                check=lambda total, picks=picks: total == picks,
+                check=lambda history, picks=picks: history.counts.sum() == picks,
                 clock=time.process_time,
                 rounds=3,
             )
@@ -65,10 +66,11 @@ def measure(bench):
             def is_stored(output, picks=picks):
                 return collector.picks(json.loads(output)["models"][0]["model"]) == picks
 
+            command = ["import", path, "--json", *(["--experts", experts] if experts else [])]
             cold_start.compare(
                 bench,
                 imported,
-                lambda path=path: ["import", path, "--model", next(names), "--json"],
+                lambda command=command: [*command, "--model", next(names)],
                 is_stored,
                 collector.environment,
                 collector.process,
