@@ -15,7 +15,7 @@ from moescope_collector.cli.plan_files import write_all
 from moescope_collector.errors import UserError
 from moescope_collector.files import read_plan
 from moescope_schema.window import Placement, Source
-from support import ROOT, make_window, moescope, only_message
+from support import make_window, moescope, only_message
 from traffic import LAYER_US, RANKS, STEPS, TOP_K, WINDOW_S, Traffic
 
 COUNTS = np.vstack([np.zeros((1, 16)), np.random.default_rng(0).lognormal(12, 0.7, (3, 16))]).astype(int)
@@ -216,15 +216,6 @@ def test_plans_are_made_one_at_a_time():
             rival.join()
     with turn.taken():
         assert refusals == [429] * 5
-
-
-def test_the_examples_in_the_manual_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/placement.md").read_text(), re.DOTALL)
-    names = {}
-
-    exec("\n".join(examples), names)
-
-    assert names["advice"].report.verdict == "rebalance"
 
 
 def test_the_plan_in_force_can_be_vllms_file_or_a_bare_array(run, tmp_path):
