@@ -2,21 +2,40 @@
 
 import io
 import sys
+from contextlib import suppress
 
 from moescope_collector.errors import MissingExtraError, UserError
 
+FAILED, INTERRUPTED = 1, 130
+
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        from moescope_collector.cli.commands import app
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)  # the terminal may not be UTF-8
+    status = run(sys.argv[1:])
+    with suppress(OSError, AttributeError):  # or Python would report what could not be written once more
+        sys.stdout.close()
+    sys.exit(status)
 
-        app(prog_name="moescope")
+
+def run(arguments: list[str]) -> int:
+    """The exit status. Whatever the user can fix is told in one message."""
+    try:
+        from moescope_collector.cli.commands import invoke
+
+        return invoke(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except ModuleNotFoundError as error:
-        sys.exit(f"moescope: {MissingExtraError('collector', error.name)}")
-    except UserError as error:
-        sys.exit(f"moescope: {error}")
+        extra = arguments[0] if arguments[:1] in (["demo"], ["grafana"]) else "collector"
+        message = str(MissingExtraError(extra, error.name))
+    except (UserError, OSError) as error:
+        message = str(error)
+    except MemoryError:
+        message = "There is not enough memory for this."
+    safe = "".join(c if c.isprintable() or c == "\n" else " " for c in message)  # it may quote any server
+    print(f"moescope: {safe}", file=sys.stderr)
+    return FAILED
 
 
 if __name__ == "__main__":

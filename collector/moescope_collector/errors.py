@@ -1,5 +1,7 @@
 """Errors that are the user's to fix."""
 
+from moescope_schema.extras import install_line
+
 
 class UserError(Exception):
     """Shown as one message, without a traceback."""
@@ -7,7 +9,8 @@ class UserError(Exception):
 
 class MissingExtraError(UserError):
     def __init__(self, extra: str, module: str | None) -> None:
-        super().__init__(f"This command needs {module}. Install it with: pip install 'moescope[{extra}]'")
+        need = f"This command needs {module}, which comes with moescope[{extra}]."
+        super().__init__(f"{need} Install that with: {install_line(extra)}")
 
 
 class SqlRefusedError(UserError):

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from moescope_collector.cli.sources import load_routing
+from moescope_collector.cli.sources import Selection
 from moescope_collector.errors import UserError
 from moescope_collector.store import history as stored
 from moescope_collector.store.clickhouse import Store
@@ -24,7 +24,7 @@ def window_at(second, model, counts, **fields):
 @pytest.fixture
 def load(collector, name, monkeypatch):
     monkeypatch.setenv("MOESCOPE_DATA", str(collector.data))
-    return lambda **options: load_routing(None, **{"model": name, "last": "6h"} | options)
+    return lambda max_spans=64, **flags: Selection(**{"model": name, "last": "6h"} | flags).routing(max_spans)
 
 
 def test_any_range_and_span_hold_exactly_their_windows(tmp_path, monkeypatch):

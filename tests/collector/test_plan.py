@@ -11,7 +11,7 @@ from fastapi import HTTPException
 
 from moescope_collector.analysis.placement import place
 from moescope_collector.api.plans import Turn
-from moescope_collector.cli.plan_files import write_all
+from moescope_collector.cli.outputs.writing import write_all
 from moescope_collector.errors import UserError
 from moescope_collector.files import read_plan
 from moescope_schema.window import Placement, Source

@@ -4,7 +4,6 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from ipaddress import ip_address
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,6 +18,7 @@ from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.addresses import DEFAULT_HOST, is_loopback, root_cause
 
+LOOPBACK_OF = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}
 GRACE_S = 12  # for requests under way at shutdown, on each port in turn
 KEEP_ALIVE_S = 75  # longer than a window, or every engine would connect again for each
 
@@ -109,11 +109,12 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
 
 
 def _url_of(listener: socket.socket, scheme: str) -> str:
-    host, port = listener.getsockname()[:2]
-    address = ip_address(host)
-    if address.is_unspecified:
-        host = DEFAULT_HOST if address.version == 4 else "::1"
-    return f"{scheme}://{_join(host, port)}"
+    return url_for(scheme, *listener.getsockname()[:2])
+
+
+def url_for(scheme: str, host: str, port: int) -> str:
+    """Where this machine reaches what listens on that host and port."""
+    return f"{scheme}://{_join(LOOPBACK_OF.get(host, host), port)}"
 
 
 def _join(host: str, port: int) -> str:

@@ -1,5 +1,6 @@
 """Sends a file's windows to a collector."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,10 +11,9 @@ from typing import Any
 
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-from rich.console import Console
-from rich.progress import Progress
 
 from moescope_collector.cli.client import CollectorClient
+from moescope_collector.cli.progress import progress
 from moescope_collector.errors import BusyError, UserError
 from moescope_collector.files import read_file
 from moescope_collector.files.dump import Dump
@@ -34,7 +34,8 @@ RESUME = "Run the same command again to finish the import; nothing will count tw
 
 def prepare(file: Path, experts: int | None, naming: Naming) -> tuple[list[Batch], tuple[str, ...]]:
     """Reads and checks all of the file before any of it is sent. With its batches come its notes."""
-    content = read_file(file, experts)
+    with progress("Reading"):
+        content = read_file(file, experts)
     try:
         if isinstance(content, Dump):
             return [dump_batch(content, naming)], content.notes
@@ -48,21 +49,21 @@ def prepare(file: Path, experts: int | None, naming: Naming) -> tuple[list[Batch
 def send(client: CollectorClient, batches: list[Batch]) -> list[Claim]:
     """Where each batch is. Those marked as stored were there before, and have not been sent."""
     offers = [asdict(batch.offer) for batch in batches]
-    claims = [Claim(**claim) for claim in client.json("POST", "/api/imports", json=offers)]
+    claims = [Claim(**claim) for claim in client.records("/api/imports", "shift_s", json=offers)]
     new = [(batch, claim) for batch, claim in zip(batches, claims, strict=True) if not claim.is_stored]
     if not new:
         return claims
-    console = Console(stderr=True)
     try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        with progress("Importing") as bar:
             windows = (window for batch, claim in new for window in batch.windows(claim))
             count = sum(batch.window_count for batch, _ in new)
-            _post_all(client, _requests(progress.track(windows, count, description="Importing")))
+            _post_all(client, _requests(bar.track(windows, count)))
             client.request("POST", "/api/imports/end", json=offers)
     except UserError as error:
         raise UserError(f"{error} {RESUME}") from None
     except KeyboardInterrupt:
-        raise UserError(f"Interrupted. {RESUME}") from None
+        print(f"moescope: Interrupted. {RESUME}", file=sys.stderr)
+        raise
     return claims
 
 
@@ -80,9 +81,7 @@ def _post_all(client: CollectorClient, bodies: Iterable[bytes]) -> None:
 
 def _post(client: CollectorClient, body: bytes, tries: int = TRIES) -> None:
     try:
-        reply = client.request(
-            "POST", "/v1/logs", content=body, headers={"content-type": "application/x-protobuf"}
-        )
+        reply = client.request("POST", "/v1/logs", protobuf=body)
     except BusyError:
         if tries == 1:
             raise

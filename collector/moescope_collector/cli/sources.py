@@ -2,86 +2,95 @@
 
 import io
 import sys
+import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from moescope_collector.cli.options import collector, seconds, time_range
+from moescope_collector.cli.progress import progress
+from moescope_collector.durations import moment, seconds
 
 if TYPE_CHECKING:
-    from moescope_collector.analysis.history import History
     from moescope_collector.analysis.spans import Routing
+    from moescope_collector.cli.client import CollectorClient
     from moescope_collector.files import Choice
 
 DEFAULT_LAST = "1h"
-FORMATS = "SGLang's .pt or .json, .npy, .npz, CSV or Parquet"
-
-File = Annotated[
-    Path | None, typer.Argument(help=f"{FORMATS}. Without one, the collector's data.", show_default=False)
-]
-Experts = Annotated[
-    int | None, typer.Option(min=1, help="Experts per layer, for a file that does not say, as one of ids.")
-]
-LastOrAll = Annotated[
-    str | None,
-    typer.Option(
-        help=f"How far to look back, such as 90s, 15m or 2d. [default: {DEFAULT_LAST}; all of a file]"
-    ),
-]
 
 
-def load_history(*arguments: Any, **options: Any) -> "History":
-    """As `load_routing`, without the names. Its notes go to standard error."""
-    routing = load_routing(*arguments, **options)
-    for note in routing.notes:
+@dataclass(frozen=True)
+class Target:
+    """Which collector. Each field holds the shared flag of its name."""
+
+    collector: str | None = None
+    config: Path | None = None
+
+    def client(self) -> "CollectorClient":
+        from moescope_collector.cli.client import CollectorClient
+
+        return CollectorClient.find(self.collector, self.config)
+
+
+@dataclass(frozen=True)
+class Selection(Target):
+    """Which routing: that of the file, or else the collector's."""
+
+    file: Path | None = None
+    model: str | None = None
+    revision: str | None = None
+    phase: str | None = None
+    replica: str | None = None
+    last: str | None = None
+    until: str | None = None
+    experts: int | None = None
+
+    @property
+    def last_s(self) -> float:
+        return seconds(DEFAULT_LAST if self.last is None else self.last, "--last")
+
+    @property
+    def until_s(self) -> int | None:
+        """None leaves the present to the collector's clock."""
+        return None if self.until is None else moment(self.until, "--until")
+
+    def time_range(self) -> tuple[int, int]:
+        """In Unix seconds."""
+        end_s = int(time.time()) if (until_s := self.until_s) is None else until_s
+        return int(max(0, end_s - self.last_s)), end_s
+
+    def in_file(self) -> "Choice":
+        from moescope_collector.files import Choice
+
+        last_s = None if self.last is None else self.last_s
+        return Choice(self.model, self.revision, self.phase, self.replica, last_s, self.until_s)
+
+    def in_store(self) -> dict[str, Any]:
+        """The parameters of the collector's routes, but for the phase."""
+        names = {"model": self.model, "revision": self.revision, "replica": self.replica}
+        return names | {"since": self.time_range()[0], "until": self.until_s}
+
+    def routing(self, max_spans: int | None = 64) -> "Routing":
+        """Neighbouring spans are joined until there are at most `max_spans`.
+
+        None keeps each window of a file, and each 10 seconds of the store. The history has traffic, or
+        UserError says why not. A file keeps its all-zero layers and windows; the store has none.
+        """
+        with progress("Reading"):
+            if self.file is not None:
+                from moescope_collector.files import read_file
+
+                choice = self.in_file()
+                return read_file(self.file, self.experts).routing(choice, max_spans)
+            from moescope_collector.cli.client import BYTES
+
+            asked = self.in_store() | {"phase": self.phase, "max_spans": max_spans or 0}
+            return _from_npz(self.client().request("GET", "/api/history", params=asked, answer=BYTES).content)
+
+
+def print_notes(*notes: str) -> None:
+    """For the commands whose JSON has no place for what was left out or assumed."""
+    for note in notes:
         print(note, file=sys.stderr)
-    return routing.history
-
-
-def load_routing(
-    file: Path | None,
-    model: str | None = None,
-    revision: str | None = None,
-    phase: str | None = None,
-    last: str | None = None,
-    until: str | None = None,
-    replica: str | None = None,
-    *,
-    experts: int | None = None,
-    max_spans: int | None = 64,
-) -> "Routing":
-    """The arguments are the flags `File`, `Model`, `Revision`, `Phase`, `LastOrAll`, `Until` and `Experts`.
-
-    Neighbouring spans are joined until there are at most `max_spans`. None keeps each window of a file, and
-    each 10 seconds of the store. The history has traffic, or UserError says why not. A file keeps its
-    all-zero layers and windows; the store has none.
-    """
-    if file is not None:
-        from moescope_collector.files import read_file
-
-        choice = file_choice(model, revision, phase, last, until, replica)
-        return read_file(file, experts).routing(choice, max_spans)
-    since, end = time_range(last or DEFAULT_LAST, until)
-    wanted = {"model": model, "revision": revision, "phase": phase, "replica": replica, "since": since}
-    wanted |= {"until": None if until is None else end, "max_spans": max_spans or 0}
-    parameters = {name: value for name, value in wanted.items() if value is not None}
-    return _from_npz(collector().request("GET", "/api/history", params=parameters).content)
-
-
-def file_choice(
-    model: str | None,
-    revision: str | None,
-    phase: str | None,
-    last: str | None,
-    until: str | None,
-    replica: str | None = None,
-) -> "Choice":
-    from moescope_collector.files import Choice
-
-    last_s = None if last is None else seconds(last, "--last")
-    until_s = None if until is None else time_range(DEFAULT_LAST, until)[1]
-    return Choice(model, revision, phase, replica, last_s, until_s)
 
 
 def _from_npz(content: bytes) -> "Routing":

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from moescope_collector.alerts.alert import Severity
-from moescope_collector.cli.options import seconds
+from moescope_collector.durations import seconds
 from moescope_collector.errors import UserError
 from moescope_collector.notify.secret import Key, SigningKey, Url
 

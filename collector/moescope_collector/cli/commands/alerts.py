@@ -1,57 +1,30 @@
-"""`moescope alerts` and `moescope backtest`."""
+"""`moescope alerts`."""
 
 import json
-from typing import Annotated
 
-import typer
+import click
 
-from moescope_collector.cli.options import AsJson, Config, Model, Until, collector, seconds
-from moescope_collector.cli.sources import Experts, File, LastOrAll
+from moescope_collector.cli import flags
+from moescope_collector.cli.progress import progress
+from moescope_collector.cli.sources import Target
+from moescope_collector.durations import seconds
 
-commands = typer.Typer()
 
-
-@commands.command()
-def alerts(
-    model: Annotated[str | None, typer.Option(help="By default, all.")] = None,
-    last: Annotated[
-        str, typer.Option(help="How far back to list resolved alerts, such as 90m or 7d.")
-    ] = "1d",
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")] = 50,
-    as_json: AsJson = False,
-) -> None:
-    """List the current alerts with their causes, and the recent ones."""
-    parameters = {"model": model or "", "last_s": seconds(last, "--last"), "limit": limit}
-    episodes = collector().json("GET", "/api/alerts", params=parameters)
+@click.command()
+@click.option("--model", metavar="NAME", help="By default, all.")
+@flags.last("1d")
+@flags.limit(50, most=10_000)
+@flags.target
+@flags.as_json
+def alerts(target: Target, model: str | None, last: str, limit: int, as_json: bool) -> None:
+    """List current and recent alerts, with their causes."""
+    last_s = seconds(last, "--last")
+    with progress("Asking"):
+        episodes = target.client().records("/api/alerts", "rule", model=model, last_s=last_s, limit=limit)
     if as_json:
         print(json.dumps(episodes))
         return
-    from moescope_collector.cli.alert_tables import print_alerts
+    from moescope_collector.cli.display import show
+    from moescope_collector.cli.display.alerts import alerts_table
 
-    print_alerts(episodes, last, is_cut=len(episodes) == limit)
-
-
-@commands.command()
-def backtest(
-    file: File = None,
-    model: Model = None,
-    phase: Annotated[str | None, typer.Option(help="prefill or decode. By default, all.")] = None,
-    last: LastOrAll = None,
-    until: Until = None,
-    experts: Experts = None,
-    config: Config = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run the alert rules over a file or a stored range, and list what would have fired."""
-    from moescope_collector.cli.backtest import backtest_file, backtest_store
-
-    if file is None:
-        result = backtest_store(model, phase, last, until, config)
-    else:
-        result = backtest_file(file, model, phase, last, until, experts, config)
-    if as_json:
-        print(json.dumps(result.entries))
-        return
-    from moescope_collector.cli.alert_tables import print_backtest
-
-    print_backtest(result)
+    show(alerts_table(episodes, last, is_cut=len(episodes) == limit))

@@ -2,74 +2,52 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from moescope_collector.cli.options import (
-    AsJson,
-    Model,
-    Phase,
-    Revision,
-    Until,
-    collector,
-    seconds,
-    time_range,
-)
-from moescope_collector.cli.sources import DEFAULT_LAST, Experts, File, LastOrAll, file_choice
-
-if TYPE_CHECKING:
-    from moescope_collector.files import Choice
-
-commands = typer.Typer()
+from moescope_collector.cli import flags
+from moescope_collector.cli.progress import progress
+from moescope_collector.cli.sources import DEFAULT_LAST, Selection
 
 
-@commands.command()
-def hot(
-    file: File = None,
-    model: Model = None,
-    revision: Revision = None,
-    phase: Phase = None,
-    last: LastOrAll = None,
-    until: Until = None,
-    experts: Experts = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
-    as_json: AsJson = False,
-) -> None:
+@click.command(epilog=flags.ABOUT_FILE)
+@flags.limit(20)
+@flags.selection(without=("replica",))
+@flags.as_json
+def hot(selection: Selection, limit: int, as_json: bool) -> None:
     """List the hottest (layer, expert) pairs."""
-    if file is None:
-        length = last or DEFAULT_LAST
-        asked: dict[str, object] = {
-            "model": model,
-            "revision": revision,
-            "phase": phase,
-            "limit": limit,
-            "later": True,
-        }
-        asked |= {"last_s": seconds(length, "--last"), "until": until and time_range(length, until)[1]}
-        parameters = {name: value for name, value in asked.items() if value is not None}
-        report = collector().json("GET", "/api/routing", params=parameters)
-        period = f"in the last {length}" if until is None else f"in the {length} until {until}"
-    else:
-        report = _from_file(file, experts, file_choice(model, revision, phase, last, until), limit)
-        period = "in the file" if last is None and until is None else "in that part of the file"
+    with progress("Reading"):
+        report = _of_file(selection.file, selection, limit) if selection.file else _of_store(selection, limit)
     if as_json:
         print(json.dumps(report))
         return
-    from rich.console import Console
+    from moescope_collector.cli.display import show
+    from moescope_collector.cli.display.hot import hot_table
 
-    from moescope_collector.cli.hot_table import hot_table
-
-    Console().print(hot_table(report, period if phase is None else f"{period}, for {phase}"))
+    show(hot_table(report, _period(selection) + (f", for {selection.phase}" if selection.phase else "")))
 
 
-def _from_file(file: Path, experts: int | None, choice: "Choice", limit: int) -> Any:
+def _period(selection: Selection) -> str:
+    if selection.file:
+        return "in that part of the file" if selection.last or selection.until else "in the file"
+    length = selection.last or DEFAULT_LAST
+    return f"in the {length} until {selection.until}" if selection.until else f"in the last {length}"
+
+
+def _of_store(selection: Selection, limit: int) -> dict[str, Any]:
+    names = {"model": selection.model, "revision": selection.revision, "phase": selection.phase}
+    period = {"last_s": selection.last_s, "until": selection.until_s}
+    return selection.client().record("/api/routing", "hot", **names, **period, limit=limit, later=True)
+
+
+def _of_file(file: Path, selection: Selection, limit: int) -> dict[str, Any]:
     from moescope_collector.analysis.hot import hot_report, score_on_later
     from moescope_collector.analysis.load import ExpertLoad
     from moescope_collector.analysis.spans import DEFAULT_SPANS, total
     from moescope_collector.files import read_file
 
-    content = read_file(file, experts)
+    choice, content = selection.in_file(), read_file(file, selection.experts)
     routing = content.routing(choice, DEFAULT_SPANS)
     report = hot_report(
         ExpertLoad.of(total(routing.history), *content.latency_us(choice)),
@@ -80,4 +58,4 @@ def _from_file(file: Path, experts: int | None, choice: "Choice", limit: int) ->
         note=" ".join(routing.notes) or None,
         later=score_on_later(routing.history, limit),
     )
-    return json.loads(report.model_dump_json())  # as the collector would send it, with null for NaN
+    return dict(json.loads(report.model_dump_json()))  # as the collector would send it, with null for NaN

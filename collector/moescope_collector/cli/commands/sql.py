@@ -1,27 +1,47 @@
 """`moescope sql`."""
 
+import json
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from moescope_collector.cli.options import collector
+from moescope_collector.cli import flags
+from moescope_collector.cli.progress import progress
+from moescope_collector.cli.sources import Target
+from moescope_collector.errors import UserError
 
 TABLE = "PrettyCompactNoEscapes"
 
-commands = typer.Typer()
 
-
-@commands.command()
-def sql(
-    statement: Annotated[str, typer.Argument(help="A read-only ClickHouse query.")],
-    output_format: Annotated[
-        str,
-        typer.Option("--format", help="A ClickHouse output format, such as JSONEachRow or CSVWithNames."),
-    ] = TABLE,
-) -> None:
-    """Query the stored routing, as in: SELECT * FROM moe_expert_trace."""
-    output = collector().sql(statement, output_format)
-    sys.stdout.buffer.write(output)
-    if not output and output_format == TABLE:
+@click.command(epilog='For example: moescope sql "SELECT * FROM moe_expert_trace LIMIT 5"')
+@click.argument("statement")
+@click.option(
+    "--format",
+    "output_format",
+    metavar="NAME",
+    help="A ClickHouse output format, such as CSVWithNames. [default: a table]",
+)
+@flags.target
+@flags.as_json
+def sql(target: Target, statement: str, output_format: str | None, as_json: bool) -> None:
+    """Query the stored routing in read-only ClickHouse SQL."""
+    if as_json and output_format:
+        raise UserError("Give --json or --format, not both.")
+    with progress("Querying"):
+        output = target.client().sql(statement, "JSONEachRow" if as_json else output_format or TABLE)
+    if as_json:
+        print(json.dumps(_rows(output)))
+    elif not output_format and output.lstrip().startswith("┌".encode()):  # unless a FORMAT clause won
+        print(output.decode(errors="replace"), end="")
+    elif output or output_format:
+        sys.stdout.buffer.write(output)
+        sys.stdout.flush()
+    else:
         print("No rows.", file=sys.stderr)
+
+
+def _rows(output: bytes) -> list[object]:
+    try:
+        return [dict(**json.loads(line.decode(errors="replace"))) for line in output.splitlines()]
+    except (ValueError, TypeError):
+        raise UserError("Give --json or a FORMAT clause, not both.") from None

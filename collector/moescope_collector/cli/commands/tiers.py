@@ -3,79 +3,60 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-import typer
+import click
 
-from moescope_collector.cli.options import AsJson, Model, Phase, Revision, Until
-from moescope_collector.cli.sources import Experts, File, LastOrAll, load_routing
+from moescope_collector.cli import flags
+from moescope_collector.cli.sources import Selection
 from moescope_collector.errors import UserError
 
 if TYPE_CHECKING:
     from moescope_collector.analysis.tiers import Size
 
-commands = typer.Typer()
 
-
-@commands.command()
+@click.command(epilog=flags.ABOUT_FILE)
+@click.option(
+    "--hot", metavar="SIZE", default="50%", help="A share of each layer's traffic, or a number of experts."
+)
+@click.option("--cold", metavar="SIZE", default="5%", help="The same, from the other end.")
+@click.option(
+    "--by",
+    type=click.Choice(["tokens", "gate", "both"]),
+    help="What to rank by. [default: both, or tokens where gate weights are unknown]",
+)
+@flags.score_on("the later half", "--later")
+@flags.path_option("--out", help="Write each expert's tier, as JSON or to a .csv.")
+@flags.selection()
+@flags.as_json
 def tiers(
-    file: File = None,
-    later: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Traffic to score on. [default: the later half]")
-    ] = None,
-    hot: Annotated[
-        str, typer.Option(help="A share of each layer's traffic, or a number of experts.")
-    ] = "50%",
-    cold: Annotated[str, typer.Option(help="The same, from the other end.")] = "5%",
-    by: Annotated[
-        Literal["tokens", "gate", "both"] | None,
-        typer.Option(help="[default: both, or tokens where gate weights are unknown]"),
-    ] = None,
-    model: Model = None,
-    revision: Revision = None,
-    phase: Phase = None,
-    last: LastOrAll = None,
-    until: Until = None,
-    experts: Experts = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write each expert's tier, as JSON or to a .csv.")
-    ] = None,
-    as_json: AsJson = False,
+    selection: Selection,
+    hot: str,
+    cold: str,
+    by: Literal["tokens", "gate", "both"] | None,
+    score_on: Path | None,
+    out: Path | None,
+    as_json: bool,
 ) -> None:
-    """Sort experts into hot, warm and cold, for quantisation or offload."""
-    import numpy as np
-    from rich.console import Console
-
-    from moescope_collector.analysis.spans import earlier_and_later, total
-    from moescope_collector.analysis.tiers import make_tiers
-    from moescope_collector.cli.plan_files import check_targets, write_all
-    from moescope_collector.cli.tiers_report import tiers_csv, tiers_report, tiers_table
+    """Sort experts into hot, warm and cold, to quantise or offload."""
+    from moescope_collector.analysis.tiers_report import score_tiers, tiers_csv
+    from moescope_collector.cli.outputs.writing import check_targets, write_all
 
     sizes = _size(hot, "--hot"), _size(cold, "--cold")
-    check_targets([out], [file, later])
-    routing = load_routing(file, model, revision, phase, last, until, experts=experts)
-    span, later_span, scored_on, notes = total(routing.history), None, None, routing.notes
-    if later is not None:
-        other = load_routing(later, model, phase=phase, experts=experts, max_spans=1)
-        later_span, scored_on, notes = total(other.history), "the later file", notes + other.notes
-        if np.array_equal(span.counts, later_span.counts):
-            raise UserError(
-                "--later holds the same counts that the tiers are chosen from. Give other traffic."
-            )
-    elif halves := earlier_and_later(routing.history):
-        span, later_span, scored_on = total(halves[0]), total(halves[1]), "the later half"
-    chosen = make_tiers(span, later_span, *sizes, by)
-    report = tiers_report(chosen, routing, scored_on, list(dict.fromkeys(notes)))
+    check_targets([out], keep=[selection.file, score_on])
+    routing = selection.routing()
+    later = Selection(file=score_on, model=selection.model, phase=selection.phase, experts=selection.experts)
+    chosen, report = score_tiers(routing, later.routing(max_spans=1) if score_on else None, *sizes, by)
     if out is not None:
         text = tiers_csv(chosen) if out.suffix.lower() == ".csv" else json.dumps(report) + "\n"
         write_all({out: text.encode()})
     if as_json:
         print(json.dumps(report))
-    else:
-        Console().print(tiers_table(report))
-        print(
-            f"Each expert's tier is in {out}." if out else "For each expert's tier, add --out FILE or --json."
-        )
+        return
+    from moescope_collector.cli.display import show
+    from moescope_collector.cli.display.tiers import tiers_table
+
+    show(tiers_table(report, out))
 
 
 def _size(text: str, option: str) -> "Size":

@@ -12,14 +12,12 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from io import TextIOWrapper
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.segment import Segment, SegmentLines
 from rich.text import Text
 
-from moescope_collector.cli.options import collector
 from moescope_collector.cli.signals import on_stop
 from moescope_collector.cli.top.layout import body, heading
 from moescope_collector.cli.top.snapshot import Question, Snapshot, take_snapshot
@@ -33,13 +31,13 @@ ESCAPES = {"A": "k", "B": "j", "5~": "b", "6~": " "}  # the arrows and page keys
 
 
 def print_once(snapshot: Snapshot) -> None:
-    console = _console()
+    console = Console()
     console.print(Text.assemble(plain(snapshot.view["title"], "bold"), " · ", heading(snapshot)))
     console.print(body(snapshot, console.width))
 
 
 def watch(question: Question, first: Snapshot) -> None:
-    console, poller = _console(), Poller(question, first)
+    console, poller = Console(), Poller(question, first)
     screen = Screen(console, poller)
     on_stop()
     with (
@@ -84,8 +82,8 @@ class Poller:
             self._asked_s = started_s = time.monotonic()
             # Stay with the first model shown, or the screen would flip as windows arrive.
             question = replace(self.question, model=self.question.model or self.snapshot.scope["model"])
-            try:  # the collector is looked for each time, since it may come back on another port
-                self.snapshot, self._failure = take_snapshot(collector(), question), None
+            try:
+                self.snapshot, self._failure = take_snapshot(question), None
                 rest_s = max(REFRESH_S, 3 * (time.monotonic() - started_s))
             except UserError as error:
                 self._failure, rest_s = str(error), REFRESH_S
@@ -138,12 +136,6 @@ class Screen:
             yield plain(
                 f"Not live since {moment(snapshot.scope['now'])} UTC. Retrying. {problem}", "bold red"
             )
-
-
-def _console() -> Console:
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # where the terminal is not UTF-8
-    return Console()
 
 
 @contextmanager

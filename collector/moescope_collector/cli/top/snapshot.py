@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from moescope_collector.cli.client import CollectorClient
+from moescope_collector.cli.sources import Target
 from moescope_collector.errors import UserError
 
 AT_ONCE = 3
@@ -16,9 +16,10 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Question:
+    target: Target
     view: str | None
     model: str | None
-    period: Mapping[str, float]
+    period: Mapping[str, float | None]
     filters: Mapping[str, str | list[str]]
 
 
@@ -36,19 +37,20 @@ class Snapshot:
         return {"view": self.view["id"], **scope, "filters": self.filters, "panels": panels}
 
 
-def take_snapshot(client: CollectorClient, question: Question) -> Snapshot:
-    views = client.json("GET", "/api/catalogue")["dashboards"]
+def take_snapshot(question: Question) -> Snapshot:
+    client = question.target.client()  # each time, since the collector may come back on another port
+    views = client.record("/api/catalogue", "dashboards")["dashboards"]
     view = next((each for each in views if question.view in (None, each["id"])), None)
     if view is None:
         names = ", ".join(each["id"] for each in views)
         raise UserError(f"There is no view named {question.view!r}. There are: {names}.")
     asked = {"model": question.model or "", **question.filters}
-    scope = client.json("GET", "/api/scope", params={**asked, **question.period})
+    scope = client.record("/api/scope", "stored", **asked, **question.period)
     asked |= {"model": scope["model"] or "", "since": scope["since"], "until": scope["until"]}
 
     def with_rows(panel: Json) -> Json:
         try:
-            return panel | dict(client.json("GET", f"/api/panels/{view['id']}/{panel['id']}", params=asked))
+            return panel | client.record(f"/api/panels/{view['id']}/{panel['id']}", "rows", **asked)
         except UserError as error:
             return panel | {"error": str(error)}
 

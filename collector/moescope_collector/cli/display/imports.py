@@ -66,4 +66,3 @@ def print_report(report: dict[str, Any], file: Path, experts: int | None, stays:
     )
     if stays:
         print("\nThe page is there until Ctrl-C, and again with `moescope serve`.")
-    sys.stdout.flush()

@@ -13,7 +13,7 @@ from typing import Any
 
 from rich.console import Console
 
-from moescope_collector.cli.alert_tables import alert_text
+from moescope_collector.cli.display.alerts import alert_text
 from moescope_schema.addresses import DEFAULT_HOST
 
 

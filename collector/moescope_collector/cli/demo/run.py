@@ -19,13 +19,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from moescope_collector.api.server import running_collector
 from moescope_collector.cli.client import CollectorClient
-from moescope_collector.cli.demo_webhook import showing_webhook
-from moescope_collector.cli.hot_table import hot_table
+from moescope_collector.cli.demo.webhook import showing_webhook
+from moescope_collector.cli.display.hot import hot_table
 from moescope_collector.cli.signals import on_stop
-from moescope_collector.data_folder import DataFolder
+from moescope_collector.cli.sources import Target
 from moescope_collector.errors import MissingExtraError, UserError
 from moescope_collector.notify.settings import NotifySettings
-from moescope_collector.settings import Settings, load_settings
+from moescope_collector.settings import load_settings
 from moescope_schema.addresses import DEFAULT_HOST, redacted
 
 HOT_EXPERTS_SHOWN = 8
@@ -33,14 +33,13 @@ SHORTEST_FOR_ALERT_S = 200  # half of it is prose, on which the rules warm up
 ENGINE = [sys.executable, "-P", "-m", "moescope_hooks.demo"]  # -P: import nothing from the current folder
 
 
-def run_demo(model: str | None, duration_s: float | None, port: int | None) -> None:
+def run_demo(target: Target, model: str | None, duration_s: float | None, port: int | None) -> None:
     """With no model, the engine makes a tiny random one."""
     for module in ("torch", "transformers", "accelerate"):
         if find_spec(module) is None:
             raise MissingExtraError("demo", module)
     console = Console(markup=False, highlight=False)
-    settings = load_settings(host=DEFAULT_HOST, port=port)
-    with suppress(KeyboardInterrupt), _collector(settings, console) as (collector, webhook_url):
+    with suppress(KeyboardInterrupt), _collector(target, port, console) as (collector, webhook_url):
         page = f"{redacted(collector.url)}/?last_s=300"
         console.print(f"The live page is at {page}  (Ctrl-C stops the demo)", style="bold", soft_wrap=True)
         console.print(_about_alerts(webhook_url, duration_s))
@@ -59,10 +58,12 @@ def _about_alerts(webhook_url: str | None, duration_s: float | None) -> str:
 
 
 @contextmanager
-def _collector(settings: Settings, console: Console) -> Iterator[tuple[CollectorClient, str | None]]:
+def _collector(
+    target: Target, port: int | None, console: Console
+) -> Iterator[tuple[CollectorClient, str | None]]:
     """The collector that is already set up, or else a new one and its webhook."""
-    if settings.url or DataFolder(settings.data).collector_url():
-        existing = CollectorClient.find(settings)
+    settings = load_settings(target.config, host=DEFAULT_HOST, port=port)
+    if not (existing := target.client()).is_guess:
         existing.check()
         yield existing, None
         return
@@ -71,7 +72,7 @@ def _collector(settings: Settings, console: Console) -> Iterator[tuple[Collector
         receivers = [{"name": "demo", "type": "webhook", "url": url}]
         settings.notify = NotifySettings.model_validate({"receivers": receivers, "group_interval": "5s"})
         with running_collector(settings):
-            yield CollectorClient.find(settings), url
+            yield target.client(), url
 
 
 @contextmanager
@@ -119,7 +120,8 @@ class _Display:
                     self._console.print(message)
                 case {"traffic": kind, "model": model, "seconds": seconds, "since": since}:
                     self._follow_traffic(kind, seconds, events)
-                    report = self._collector.routing(model, time.time() - since, HOT_EXPERTS_SHOWN)
+                    asked = {"model": model, "last_s": time.time() - since, "limit": HOT_EXPERTS_SHOWN}
+                    report = self._collector.record("/api/routing", "hot", **asked)
                     self._console.print("", hot_table(report, f"on {kind}"), "")
 
     def _follow_traffic(self, kind: str, seconds: float, events: Iterator[dict[str, Any]]) -> None:

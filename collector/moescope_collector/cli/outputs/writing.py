@@ -1,32 +1,13 @@
-"""Plans as the engines read them."""
+"""Writes a command's files whole, or not at all."""
 
-import io
-import json
 import os
 import secrets
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from moescope_collector.analysis.placement.advice import Advice
 from moescope_collector.errors import UserError
-from moescope_collector.files.arrays import SGLANG_PLAN
-
-
-def for_sglang(advice: Advice) -> bytes:
-    """SGLang turns every key into an argument, so there must be no other. A layer to a line diffs well."""
-    rows = ",\n".join(json.dumps(row, separators=(",", ":")) for row in advice.plan.tolist())
-    return f'{{"{SGLANG_PLAN}": [\n{rows}\n]}}\n'.encode()
-
-
-def for_vllm(advice: Advice) -> bytes:
-    """vLLM looks its MoE layers up by id, so the dense ones do no harm."""
-    file = io.BytesIO()
-    layer_ids, gpus = np.arange(len(advice.plan)), advice.report.geometry.gpus
-    np.savez(file, phys2log=advice.plan.astype(np.int64), layer_ids=layer_ids, world_size=gpus)
-    return file.getvalue()
 
 
 def check_targets(targets: list[Path | None], keep: list[Path | None]) -> None:
@@ -38,10 +19,13 @@ def check_targets(targets: list[Path | None], keep: list[Path | None]) -> None:
             raise UserError(f"Cannot write {path}: this command also reads or writes it as something else.")
         taken.add(real)
         try:
-            if path.exists() and not path.is_file():
-                raise UserError(f"Cannot write {path}: it is a folder or a device, not a file.")
+            with suppress(FileNotFoundError):
+                if not stat.S_ISREG(path.stat().st_mode):
+                    raise UserError(f"Cannot write {path}: it is a folder or a device, not a file.")
             if not Path(real).parent.is_dir():
                 raise UserError(f"Cannot write {path}: its folder does not exist.")
+            if not os.access(Path(real).parent, os.W_OK):
+                raise UserError(f"Cannot write {path}: its folder is read-only.")
         except OSError as error:
             raise UserError(f"Cannot write {path}: {error.strerror}.") from None
 

@@ -8,7 +8,7 @@ from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
 from moescope_collector.analysis.placement.sizes import Size, Sweep
-from moescope_collector.cli.plan_tables import USEFUL
+from moescope_collector.cli.display.plan import USEFUL
 
 PAGE = """<!doctype html>
 <html lang="en">

@@ -1,11 +1,11 @@
-"""A routing report, for the terminal."""
+"""The hottest experts."""
 
 from typing import Any
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
+
+from moescope_collector.cli.display import figures_table
 
 COLUMNS = {
     "layer": ("Layer", "{}"),
@@ -26,7 +26,6 @@ NO_LATER = "There is no later traffic to score this list on."
 
 
 def hot_table(report: dict[str, Any], period: str) -> RenderableType:
-    """Names go in as `Text`, never as markup."""
     others = ", ".join(name for name in report["models"] if name != report["model"])
     if report["model"] is None and report["note"]:
         return Text(f"There is no routing to show {period}. {report['note']}")
@@ -35,14 +34,7 @@ def hot_table(report: dict[str, Any], period: str) -> RenderableType:
     if report["model"] is None:
         return Text(f"No routing was recorded {period}. Hook a model, or try `moescope demo`.")
 
-    table = Table(box=box.SIMPLE_HEAD)
-    for key, (heading, _) in COLUMNS.items():
-        is_estimate = key == "latency_us" and not report["latency_is_measured"]
-        table.add_column("Latency (us, est.)" if is_estimate else heading, justify="right")
-    for cell in report["hot"]:
-        table.add_row(
-            *("-" if cell[key] is None else form.format(cell[key]) for key, (_, form) in COLUMNS.items())
-        )
+    estimated = {} if report["latency_is_measured"] else {"latency_us": ("Latency (us, est.)", "{:,.1f}")}
     notes = [
         LATER.format_map(report["later"]) if report.get("later") else NO_LATER,
         MEASURED if report["latency_is_measured"] else ESTIMATE,
@@ -53,6 +45,6 @@ def hot_table(report: dict[str, Any], period: str) -> RenderableType:
         Text(f"Hottest experts of {report['model']} {period}", "bold"),
         Text(f"{report['picks']:,} picks over {report['layers']} layers of {report['experts']} experts{of}"),
         *([Text(report["note"], "yellow")] if report["note"] else []),
-        table,
+        figures_table(COLUMNS | estimated, report["hot"]),
         *(Text(note, "dim") for note in notes if note),
     )

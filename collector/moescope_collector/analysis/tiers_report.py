@@ -1,38 +1,47 @@
-"""Tiers as JSON, as CSV and for the terminal."""
+"""The answer of `moescope tiers`, as JSON values and as CSV."""
 
 import csv
 import io
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from rich import box
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
 
-from moescope_collector.analysis.spans import Routing
-from moescope_collector.analysis.tiers import COLD, TIERS, Tiers, Traffic
+from moescope_collector.analysis.spans import Routing, earlier_and_later, total
+from moescope_collector.analysis.tiers import COLD, TIERS, Size, Tiers, Traffic, make_tiers
+from moescope_collector.errors import UserError
 
 NO_LATER = (
     "There is no later traffic to score on: this is one total. These shares are of the traffic that the "
-    "tiers were chosen from, which flatters them. Give another recording with --later FILE."
+    "tiers were chosen from, which flatters them. Give another recording with --score-on FILE."
 )
 CAUTION = (
     "Cold does not mean unneeded: other traffic may depend on these experts. Keep every expert available, "
     "and check the model's quality after any change."
 )
-BY = {"tokens": "tokens", "gate": "gate mass", "both": "tokens and gate mass"}
-COLUMNS = {
-    "experts": ("Experts", "{:,}"),
-    "expert_share": ("Of all", "{:.1%}"),
-    "token_share": ("Tokens", "{:.1%}"),
-    "gate_share": ("Gate mass", "{:.1%}"),
-    "later_token_share": ("Later tokens", "{:.1%}"),
-    "later_gate_share": ("Later gate mass", "{:.1%}"),
-}
 
 
-def tiers_report(tiers: Tiers, routing: Routing, scored_on: str | None, notes: list[str]) -> dict[str, Any]:
+def score_tiers(
+    routing: Routing,
+    later: Routing | None,
+    hot: Size,
+    cold: Size,
+    by: Literal["tokens", "gate", "both"] | None,
+) -> tuple[Tiers, dict[str, Any]]:
+    """The tiers and their report. With no `later`, they come from the earlier half, if there is one."""
+    span, later_span, scored_on, notes = total(routing.history), None, None, routing.notes
+    if later is not None:
+        later_span, scored_on, notes = total(later.history), "the later file", notes + later.notes
+        if np.array_equal(span.counts, later_span.counts):
+            raise UserError(
+                "The later file holds the same counts that the tiers are chosen from. Give other traffic."
+            )
+    elif halves := earlier_and_later(routing.history):
+        span, later_span, scored_on = total(halves[0]), total(halves[1]), "the later half"
+    tiers = make_tiers(span, later_span, hot, cold, by)
+    return tiers, _report(tiers, routing, scored_on, list(dict.fromkeys(notes)))
+
+
+def _report(tiers: Tiers, routing: Routing, scored_on: str | None, notes: list[str]) -> dict[str, Any]:
     now, later = tiers.chosen_from, tiers.later
     counts = np.bincount(tiers.tier.ravel(), minlength=len(TIERS))
     figures = {
@@ -85,31 +94,3 @@ def tiers_csv(tiers: Tiers) -> str:
             values = ("" if grid is None else f"{grid[row, expert]:.15g}" for grid in grids.values())
             writer.writerow([layer, expert, TIERS[tiers.tier[row, expert]], rank, *values])
     return text.getvalue()
-
-
-def tiers_table(report: dict[str, Any]) -> RenderableType:
-    """Names go in as `Text`, never as markup."""
-    shown = {key: column for key, column in COLUMNS.items() if report["tiers"]["hot"][key] is not None}
-    table = Table("Tier", box=box.SIMPLE_HEAD)
-    for heading, _ in shown.values():
-        table.add_column(heading, justify="right")
-    for name, figures in report["tiers"].items():
-        table.add_row(name, *(form.format(figures[key]) for key, (_, form) in shown.items()))
-    shape = f"{len(report['layers'])} layers of {report['experts']} experts"
-    source = f"Chosen from {report['picks']:,} picks over {shape}"
-    findings = []
-    if later := report["later"]:
-        source += f", and scored on {later['picks']:,} in {later['source']}"
-        if cold := report["tiers"]["cold"]["experts"]:
-            findings.append(
-                f"Later traffic picked {later['cold_experts_picked']:,} of the {cold:,} cold experts. "
-                f"They took the most in layer {later['worst_layer']}: "
-                f"{later['worst_layer_cold_share']:.1%} of its tokens."
-            )
-    return Group(
-        Text(f"Tiers of {report['model']}, by {BY[report['by']]}", "bold"),
-        Text(f"{source}."),
-        table,
-        *map(Text, findings),
-        *(Text(note, "yellow" if note == NO_LATER else "dim") for note in report["notes"]),
-    )

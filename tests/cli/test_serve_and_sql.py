@@ -1,6 +1,7 @@
 """`moescope serve` and `moescope sql`, and the message for each mistake."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 from moescope_collector.data_folder import DataFolder
 from moescope_schema.window import Source
-from support import Collector, free_port, make_window, moescope, only_message
+from support import Collector, environment, free_port, make_window, moescope, only_message
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,11 @@ from support import Collector, free_port, make_window, moescope, only_message
         (["SELECT 1 AS a"], "   ┌─a─┐\n1. │ 1 │\n   └───┘\n"),
         (["SELECT 1 AS a;\n", "--format", "JSONEachRow"], '{"a":1}\n'),
         (["SELECT '100%s {x}' AS a -- note", "--format", "CSVWithNames"], '"a"\n"100%s {x}"\n'),
+        (
+            ["SELECT number AS n, nan AS x FROM numbers(2)", "--json"],
+            '[{"n": 0, "x": null}, {"n": 1, "x": null}]\n',
+        ),
+        (["SELECT 1 WHERE false", "--json"], "[]\n"),
         (["SELECT 1 AS a format TSV -- note"], "1\n"),
         (["SELECT 1 AS a -- any format here", "--format", "JSONEachRow"], '{"a":1}\n'),
         (["SELECT 1 AS format ORDER BY format DESC", "--format", "JSONEachRow"], '{"format":1}\n'),
@@ -31,23 +37,20 @@ def test_sql_prints_the_format_asked_for(collector, arguments, output):
     ("arguments", "settings", "cause"),
     [
         (["sql", "SELEKT 1"], {}, "SYNTAX_ERROR"),
+        (["sql", "SELECT 1 FORMAT TSV", "--json"], {}, "--json or a FORMAT clause"),
+        (["sql", "SELECT 1", "--format", "TSV", "--json"], {}, "--json or --format"),
         (["sql", " ;"], {}, "statement is empty"),
         (["sql", "SELECT * FROM nowhere"], {}, "UNKNOWN_TABLE"),
         (["sql", "DROP VIEW moe_expert_trace"], {}, "SQL is read-only"),
         (["sql", "SELECT 1 SETTINGS readonly = 0"], {}, "may not use a SETTINGS clause"),
         (["sql", "SELECT 1", "--format", "Prose"], {}, "Prose is not an output format"),
-        (["sql", "SELECT 1"], {"MOESCOPE_TOKEN": "wrong"}, "needs a token"),
+        (["sql", "SELECT 1"], {"MOESCOPE_TOKEN": "wrong"}, "token was refused"),
         (["hot", "--last", "soon"], {}, "--last must be a length of time"),
         (["hot"], {"MOESCOPE_URL": "localhost:4318"}, "MOESCOPE_URL: the address must look like"),
     ],
 )
 def test_a_mistake_gets_one_message(collector, arguments, settings, cause):
     assert cause in only_message(collector.run(*arguments, **settings))
-
-
-def test_an_unreachable_collector_gets_one_message(tmp_path):
-    url = f"http://127.0.0.1:{free_port()}"
-    assert f"Cannot reach the collector at {url}" in only_message(moescope(tmp_path, "hot", MOESCOPE_URL=url))
 
 
 def test_a_data_folder_in_use_gets_one_message_and_is_left_alone(collector):
@@ -109,20 +112,29 @@ def test_the_ingest_token_cannot_become_the_owners(tmp_path):
     assert "is the ingest token" in only_message(result)
 
 
-@pytest.mark.parametrize("variable", ["MOESCOPE_URL", "MOESCOPE_CLICKHOUSE_URL"])
+@pytest.mark.parametrize(
+    ("variable", "command"),
+    [("MOESCOPE_URL", ["hot"]), ("MOESCOPE_CLICKHOUSE_URL", ["serve", "--port", "0"])],
+)
 @pytest.mark.parametrize("start", ["me:Sec@", "http://me:Sec/ret@", "http://me:1#Sec@", "http://me:[Sec]@"])
-def test_a_malformed_address_is_refused_without_its_password(tmp_path, variable, start):
-    message = only_message(moescope(tmp_path, "hot", **{variable: f"{start}127.0.0.1:1"}))
+def test_a_malformed_address_is_refused_without_its_password(tmp_path, variable, command, start):
+    message = only_message(moescope(tmp_path, *command, **{variable: f"{start}127.0.0.1:{free_port()}"}))
     assert f"{variable}: the address must look like" in message
     assert "Sec" not in message
 
 
 @pytest.mark.parametrize(
-    ("missing", "command", "extra"), [("typer", "hot", "collector"), ("torch", "demo", "demo")]
+    ("missing", "command", "extra"),
+    [("click", "hot", "collector"), ("click", "demo", "demo"), ("torch", "demo", "demo")],
 )
-def test_a_missing_extra_prints_its_install_line(missing, command, extra):
+def test_a_missing_extra_prints_its_install_line(missing, command, extra, tmp_path):
     program = (
         f"import sys; sys.modules[{missing!r}] = None; from moescope_collector.__main__ import main; main()"
     )
-    result = subprocess.run([sys.executable, "-c", program, command], capture_output=True, text=True)
-    assert f"pip install 'moescope[{extra}]'" in only_message(result)
+    result = subprocess.run(
+        [sys.executable, "-c", program, command],
+        env=environment(tmp_path, MOESCOPE_PORT=str(free_port())),
+        capture_output=True,
+        text=True,
+    )
+    assert re.search(rf"moescope\[{extra}].*pip install", only_message(result))

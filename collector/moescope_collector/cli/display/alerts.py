@@ -1,31 +1,28 @@
-"""Alerts, for the terminal. Their words go in as `Text`, never as markup."""
+"""Alerts, present and backtested."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType, group
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from moescope_collector.cli.backtest import Result
-
 COLOURS = {"critical": "red", "warning": "yellow", "info": "blue"}
 
 
-def print_alerts(episodes: list[dict[str, Any]], last: str, *, is_cut: bool) -> None:
-    console = Console()
+@group()
+def alerts_table(episodes: list[dict[str, Any]], last: str, *, is_cut: bool) -> Iterator[RenderableType]:
     firing = [each for each in episodes if each["state"] == "firing"]
     if not firing:
-        console.print(
+        yield Text(
             "No alert is firing." if episodes else f"No alert is firing, and none has in the last {last}."
         )
     for each in firing:
-        console.print(
-            alert_text(each["labels"], each["annotations"], _state(each, each["fired_s"])), "", crop=False
-        )
+        yield alert_text(each["labels"], each["annotations"], _state(each, each["fired_s"]))
+        yield ""
     table = _table("State", "Rule", "Where", "Since (UTC)", "Ended", "Summary")
     for each in episodes[len(firing) :]:
         words = (each["annotations"]["summary"], each["annotations"].get("resolution"))
@@ -33,9 +30,9 @@ def print_alerts(episodes: list[dict[str, Any]], last: str, *, is_cut: bool) -> 
         cells = (_state(each), each["rule"], _where(each["labels"]), *times, ". ".join(filter(None, words)))
         table.add_row(*map(Text, cells))
     if table.row_count:
-        console.print(table)
+        yield table
     if is_cut:
-        console.print("There may be more: see --limit.", style="dim")
+        yield Text("There may be more: see --limit.", "dim")
 
 
 def alert_text(labels: dict[str, str], annotations: dict[str, str], state: str) -> RenderableType:
@@ -53,21 +50,25 @@ def alert_text(labels: dict[str, str], annotations: dict[str, str], state: str) 
     )
 
 
-def print_backtest(result: "Result") -> None:
-    console, count = Console(), len(result.entries)
+@group()
+def backtest_table(
+    model: str, judged: int, entries: list[dict[str, Any]], *, has_times: bool
+) -> Iterator[RenderableType]:
+    count = len(entries)
     verdict = f"{count} alert{'s' * (count > 1)}" if count else "No alert"
-    console.print(
-        Text(f"{verdict} would have fired for {result.model}, in {result.judged:,} judged windows.", "bold")
-    )
-    table = _table("Window", *["Time (UTC)"] * result.has_times, "Rule", "Until", "Summary")
-    for each in result.entries:
+    if judged or count:
+        yield Text(f"{verdict} would have fired for {model}, in {judged:,} judged windows.", "bold")
+    else:
+        yield Text(f"There is too little routing of {model} to say what would have fired.", "bold")
+    table = _table("Window", *["Time (UTC)"] * has_times, "Rule", "Until", "Summary")
+    for each in entries:
         rule = f"{each['rule']} ({each['phase']})" if "phase" in each else each["rule"]
         words = (each["summary"], each["resolution"], "(silenced)" * each["is_muted"])
         until = "the end" if each["resolved_window"] is None else str(each["resolved_window"])
-        times = [_time(each["time_s"])] if result.has_times else []
+        times = [_time(each["time_s"])] if has_times else []
         table.add_row(*map(Text, (str(each["window"]), *times, rule, until, ". ".join(filter(None, words)))))
     if count:
-        console.print(table)
+        yield table
 
 
 def _table(*headings: str) -> Table:

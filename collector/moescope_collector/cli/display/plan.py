@@ -1,4 +1,4 @@
-"""A plan's report and a sweep, for the terminal. Names go in as `Text`, never as markup."""
+"""A plan's report, and a sweep."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -67,10 +67,12 @@ def _consequences(report: Report) -> Iterator[str]:
         yield "For an estimate of GPU-hours and money saved, give --moe-share and --gpu-price."
         return
     money = (
-        "give --gpu-price for money" if saved.money_per_day is None else f"worth {saved.money_per_day:,.2f}"
+        " (give --gpu-price for money)"
+        if saved.money_per_day is None
+        else f", worth {saved.money_per_day:,.2f}"
     )
     yield (
-        f"Estimate: {saved.gpu_hours_per_day:,.1f} GPU-hours saved a day on each replica, {money}. That is "
+        f"Estimate: {saved.gpu_hours_per_day:,.1f} GPU-hours saved a day on each replica{money}. That is "
         f"{saved.share_of_time:.1%} of its time, of which MoE layers take {saved.moe_share:.1%}."
     )
     if report.verdict == "new plan":

@@ -4,38 +4,41 @@ import json
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from moescope_collector.cli.options import AsJson, Config, seconds
+from moescope_collector.cli import flags
 from moescope_collector.cli.signals import on_stop
+from moescope_collector.durations import seconds
 from moescope_collector.errors import UserError
 
 if TYPE_CHECKING:
+    from moescope_collector.alerts.alert import Severity
     from moescope_collector.notify.settings import Receiver
     from moescope_collector.notify.trial import Result
 
 MAX_HOLD_S = 600
 
-commands = typer.Typer()
 
-
-@commands.command("test-alert")
+@click.command("test-alert")
+@click.option("--receiver", multiple=True, metavar="NAME", help="Repeat it for several. By default, all.")
+@click.option(
+    "--severity",
+    type=click.Choice(["critical", "warning", "info"]),
+    default="warning",
+    help="Of the test alert.",
+)
+@click.option(
+    "--hold", metavar="LENGTH", help="Keep it firing for a while, such as 1m. [default: resolve at once]"
+)
+@flags.SHARED["config"]
+@flags.as_json
 def send_test_alert(
-    receiver: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. [default: all receivers]")
-    ] = None,
-    severity: Annotated[
-        Literal["critical", "warning", "info"], typer.Option(help="The test alert's severity.")
-    ] = "warning",
-    hold: Annotated[
-        str | None, typer.Option(help="Keep it firing for a while, such as 1m. [default: resolve at once]")
-    ] = None,
-    config: Config = None,
-    as_json: AsJson = False,
+    receiver: tuple[str, ...], severity: "Severity", hold: str | None, config: Path | None, as_json: bool
 ) -> None:
-    """Send a test alert to the receivers, resolve it, and say what each answered."""
+    """Send the receivers a test alert, and say what each answered. It is then resolved."""
     from moescope_collector.cli.client import CollectorClient
     from moescope_collector.notify.receivers import receivers_in
     from moescope_collector.notify.trial import ended, send_to_all, trial_alert
@@ -46,7 +49,7 @@ def send_test_alert(
         raise UserError("--hold must be at most 10m.")
     settings = load_settings(config)
     chosen = _chosen(receivers_in(settings.notify, settings.data), receiver)
-    url = settings.alerts.external_url or redacted(CollectorClient.find(settings).url)
+    url = settings.alerts.external_url or redacted(CollectorClient.find(config=config).url)
     alert, results = trial_alert(severity, url), []
 
     def report(result: "Result") -> None:
@@ -54,7 +57,7 @@ def send_test_alert(
         if not as_json:
             outcome = "ok" if result.answer.verdict == "accepted" else "FAILED"
             name = result.receiver.name.ljust(max(len(each.name) for each in chosen))
-            print(f"{name}  {result.kind:8}  {outcome:6}  {result.answer.text}", flush=True)
+            print(f"{name}  {result.kind:8}  {outcome:6}  {result.answer.text}")
 
     on_stop()
     missed = set()
@@ -74,14 +77,14 @@ def send_test_alert(
         raise UserError(f"The test failed for {', '.join(failed)}.")
 
 
-def _chosen(receivers: list["Receiver"], names: list[str] | None) -> list["Receiver"]:
+def _chosen(receivers: list["Receiver"], names: tuple[str, ...]) -> list["Receiver"]:
     if not receivers:
         raise UserError(
             "There is no receiver. Set MOESCOPE_WEBHOOK_URL, or add [[notify.receivers]] to a config file "
             "and give it with --config."
         )
     known = [each.name for each in receivers]
-    if unknown := [name for name in names or [] if name not in known]:
+    if unknown := [name for name in names if name not in known]:
         raise UserError(f"There is no receiver named {unknown[0]!r}. These are: {', '.join(known)}.")
     return [each for each in receivers if each.name in (names or known)]
 

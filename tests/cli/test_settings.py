@@ -6,9 +6,10 @@ import subprocess
 import httpx
 import pytest
 
+from moescope_collector.config import KEYS
 from moescope_collector.errors import UserError
-from moescope_collector.settings import load_settings
-from support import MOESCOPE, ROOT, moescope, only_message
+from moescope_collector.settings import Settings, load_settings
+from support import MOESCOPE, moescope, only_message
 
 
 @pytest.fixture
@@ -42,9 +43,16 @@ def test_a_file_from_windows_works_and_its_data_folder_is_beside_it(file):
     assert "Sec'" not in repr(settings)
 
 
-def test_the_documented_file_is_valid(file):
-    file.write_text(re.search(r"```toml\n(.*?)```", (ROOT / "docs/collector.md").read_text(), re.DOTALL)[1])
-    assert load_settings(file).raw_days == 14
+def test_every_setting_has_a_variable_and_a_place_in_the_file():
+    assert sorted(KEYS) == sorted(Settings.model_fields)
+
+
+def test_a_table_may_be_given_as_json(monkeypatch):
+    monkeypatch.setenv("MOESCOPE_ALERTS", '{"thresholds": {"hot_ratio": 7}}')
+    assert load_settings().alerts.thresholds == {"hot_ratio": 7}
+    monkeypatch.setenv("MOESCOPE_ALERTS", "Sec")
+    with pytest.raises(UserError, match="MOESCOPE_ALERTS is not valid JSON: Expecting value"):
+        load_settings()
 
 
 @pytest.mark.parametrize(
@@ -100,6 +108,8 @@ def test_the_file_sets_up_the_collector_and_the_other_commands(file):
         try:
             url = re.search(r"http://\S+", serve.stdout.readline())[0]
             result = moescope("", "sql", "SELECT 1", "--format", "TSV", MOESCOPE_CONFIG=str(file))
+            assert result.stdout == "1\n"
+            result = moescope("", "sql", "SELECT 1", "--format", "TSV", "--config", file)
             assert result.stdout == "1\n"
             for token, status in (("theirs", 200), ("other", 401)):
                 headers = {"host": "proxy", "content-type": "application/x-protobuf"}

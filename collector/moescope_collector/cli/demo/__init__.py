@@ -1,0 +1,1 @@
+"""`moescope demo`: a model, a collector and a webhook in one command."""
