@@ -191,6 +191,8 @@ def test_a_bad_array_is_named_with_the_place(saved, arrays, cause):
         ('{"logical_count": [[1]], "logical_count": [[2]]}', "twice"),
         ('{"physical_to_logical_map": [[0, 1]]}', "a placement, not routing"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        ('// Monday\n{"ids": [[[0, 1]]]}', "not valid JSON: Expecting value at line 1"),
+        ('{"ids": [[[0, 1]]], "experts": "4"}', "experts must hold numbers, not text"),
         (" \n", "it is empty"),
         (b"\x1f\x8b\x08", "Unpack it first"),
         (b"\x80\x02K\x01.", "a pickle, which moescope never runs"),
@@ -241,6 +243,11 @@ def test_a_filter_that_the_file_cannot_honour_is_not_ignored(saved, choice):
 def test_times_in_json_are_read_as_those_of_rows(saved, spelling):
     path = saved(json.dumps({"counts": [[[1, 2]]], "timestamps": [spelling]}))
     assert read_routing(path).starts_s.tolist() == [1_800_000_000]
+
+
+def test_an_empty_plan_is_named(saved):
+    with pytest.raises(UserError, match="it is empty"):
+        read_plan(saved("\n"))
 
 
 def test_the_rows_of_vllms_plan_go_to_the_layers_that_it_names(saved):

@@ -46,7 +46,8 @@ class Arrays:
     def numbers(self, name: str, shape: tuple[int, ...] | None = None, kinds: str = "iuf") -> Array:
         array = self._loaders[name]()
         if array.dtype.kind not in kinds:
-            raise UserError(f"{name} must hold numbers, not {quoted(array.dtype.name)}.")
+            held = "text" if array.dtype.kind in "SU" else quoted(array.dtype.name)
+            raise UserError(f"{name} must hold numbers, not {held}.")
         if shape is not None and array.shape != shape:
             raise UserError(f"{name} has shape {list(array.shape)}, but must have {list(shape)}.")
         return array

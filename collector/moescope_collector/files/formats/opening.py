@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from moescope_collector.errors import UserError
-from moescope_collector.files.arrays.named import from_arrays, plan_from
+from moescope_collector.files.arrays.named import COUNTS, IDS, from_arrays, plan_from
 from moescope_collector.files.checks import MAX_BYTES, Array, check_expansion
 from moescope_collector.files.dump import Dump
 from moescope_collector.files.formats import sglang
@@ -38,7 +38,7 @@ OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
 }
 # Not a title such as [Routing]. With a comment above it, JSON is still told where it is wrong.
-JSON_START = re.compile(rb'\A(?:\{|\[[\0\s]*(?:[]["{\d-]|\Z))|"logical_count"\s*:')
+JSON_START = re.compile(rb'\A(?:\{|\[[\0\s]*(?:[]["{\d-]|\Z))|"(?:%b)"\s*:' % "|".join(COUNTS + IDS).encode())
 NPY_START = b"\x93NUMPY"
 NOT_TEXT = b"\x00\xef\xbb\xbf\xfe\xff \t\r\n"  # byte-order marks, the zeros of UTF-16, and space
 
@@ -64,6 +64,8 @@ def read_plan(path: Path) -> Array:
             content = source.read(MAX_PLAN_BYTES + 1)
         if (size := len(content)) > MAX_PLAN_BYTES:
             raise UserError(f"it is too large for a plan. The limit is {MAX_PLAN_BYTES >> 20} MiB.")
+        if not content.strip(NOT_TEXT):
+            raise UserError("it is empty.")
         file = io.BytesIO(content)
         if content.startswith(b"PK"):
             return plan_from(npz_arrays(_archive(file, size)))
