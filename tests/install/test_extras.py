@@ -4,11 +4,13 @@ import zipfile
 
 import pytest
 
+from install.environments import declared
 from install.uses import CACHE_A_DECISION, hook_a_model, run_the_demo, serve_the_page_and_sql
 from redis_servers import redis_server
 from support import free_port, only_message
 
 each_source = pytest.mark.parametrize("source", ["wheel", "git"])
+CONNECT = "import sys, moescope_hooks as h; h.Recorder(model='m', layers=1, experts=2, endpoint=sys.argv[1])"
 
 
 def follow_advice(environment, message):
@@ -37,6 +39,10 @@ def test_the_base_install_hooks_a_model_and_changes_nothing_of_the_engines(
 ):
     engine = new_environment(pip=True)
     engine.borrow("torch", "transformers")
+    # vLLM has this. It pins the rest of OpenTelemetry exactly, so an upgrade of any part would break it.
+    (oldest,) = declared()["opentelemetry-sdk"].specifier
+    del engine.variables["PIP_CONSTRAINT"], engine.variables["UV_CONSTRAINT"]
+    engine.uv_pip("install", f"opentelemetry-exporter-otlp-proto-http=={oldest.version}")
     before = engine.versions()
     engine.install(urls[source])
     after = engine.versions()
@@ -48,9 +54,6 @@ def test_the_base_install_hooks_a_model_and_changes_nothing_of_the_engines(
         refused = engine.run("python", "-c", CONNECT, collector.grpc_url)
         follow_advice(engine, refused.stderr)
         hook_a_model(engine, collector, f"{name}-grpc", collector.grpc_url)
-
-
-CONNECT = "import sys, moescope_hooks as h; h.Recorder(model='m', layers=1, experts=2, endpoint=sys.argv[1])"
 
 
 @each_source
