@@ -76,6 +76,26 @@ def test_each_window_is_judged_under_the_placement_then_in_force(collector, name
     ]
 
 
+def test_slots_are_read_under_the_placement_of_their_day_and_time(collector, name):
+    def window(picks, ago_s, **placed):
+        return make_window(
+            name, [[picks, 0]], slot_counts=np.array([[picks, 0]], np.uint64), ago_s=ago_s, **placed
+        )
+
+    day_s = 86_400
+    first = window(2, 3 * day_s, placements=placement([[0, 1]], 2, ago_s=4 * day_s))
+    second = window(4, 0, placements=placement([[1, 0]], 2, ago_s=100))
+    collector.send(window(1, 5 * day_s), first, window(3, 200), second)
+    collector.send(first, second)
+    rows = collector.rows(
+        f"SELECT token_count, expert_idx FROM moe_slot_load WHERE model = '{name}' ORDER BY ALL"
+    )
+    assert [tuple(row.values()) for row in rows] == [(1, None), (2, 0), (3, 0), (4, 1)]
+    plan = collector.rows(f"EXPLAIN indexes = 1 SELECT * FROM moe_slot_load WHERE model = '{name}'")
+    lines = "".join(row["explain"] for row in plan).split("ReadFromMergeTree")[1:]
+    assert [f"model in ['{name}'" in read for read in lines] == [True] * 3
+
+
 def test_sql_and_the_hooks_agree_on_balance(collector, name, ask):
     random = np.random.default_rng(0)
     counts = random.integers(0, 1000, (3, 8))
