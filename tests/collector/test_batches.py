@@ -27,7 +27,7 @@ def test_thin_traffic_over_days_is_rolled_up_in_a_few_statements(store, monkeypa
         "SELECT sum(arraySum(token_counts)) FROM expert_rollups FINAL WHERE model = 'thin' GROUP BY span_s"
     )
     assert store.run_sql(totals, "TSV").split() == [b"1800"] * 3
-    assert 1 <= statements.count("roll_up_windows") <= 3
+    assert 1 <= statements.count("rollups/from_windows") <= 3
 
 
 def test_only_light_spans_go_more_at_a_time(store, monkeypatch):

@@ -85,7 +85,7 @@ def test_only_new_migrations_run(open_store, monkeypatch):
 
 def test_data_from_a_newer_release_is_refused_untouched(test_server, tmp_path):
     with closing(Store.open(test_server.url, tmp_path)) as store:
-        store.database.run("log_migration", version=9999)
+        store.database.run("setup/log_migration", version=9999)
     test_server.statements.clear()
     with pytest.raises(UserError, match="schema version 9999, from a newer moescope"):
         Store.open(test_server.url, tmp_path, raw_days=1)
@@ -100,9 +100,9 @@ def test_a_single_servers_database_is_not_taken_for_a_clusters(test_server, tmp_
 
 def test_every_statement_has_a_cluster_form_that_parses(tmp_path):
     named = [
-        sql.query("create_database"),
-        sql.query("create_migration_log"),
-        *sql.split(sql.query("set_retention")),
+        sql.query("setup/create_database"),
+        sql.query("setup/create_migration_log"),
+        *sql.split(sql.query("setup/set_retention")),
     ]
     statements = [
         each for statement in named + STATEMENTS + sql.views() for each in on_cluster(statement, "main")

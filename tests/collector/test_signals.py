@@ -23,6 +23,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from moescope_collector.analysis.counters import increments
+from moescope_collector.store.points import IDS_PER_QUERY
 from moescope_schema import wire
 from support import PROTOBUF, make_window, otlp_request
 
@@ -116,6 +117,12 @@ def test_cumulative_points_may_come_in_any_order_and_twice(collector, name, sele
         assert post_points(*points) == {}
     assert [row[1] for row in select("timestamp, token_count")] == [10, 15, 1]
     assert collector.http.get("/api/routing", params={"model": name}).json()["picks"] == 26
+
+
+def test_counters_too_many_to_name_in_a_query_count_once(select, post_points):
+    for value, ago_s in ((10, 300), (12, 20), (15, 10)):
+        post_points(*(point(value, ago_s, layer=n // 4, expert=n % 4) for n in range(IDS_PER_QUERY + 4)))
+    assert select("sum(token_count)") == [(15 * (IDS_PER_QUERY + 4),)]
 
 
 def test_a_late_point_can_take_all_of_a_later_ones_count(select, post_points):

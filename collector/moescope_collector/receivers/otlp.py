@@ -35,6 +35,7 @@ class Received:
     first_rejection: str = ""
     _seen: int = 0
     _rows: int = 0
+    _admitted: set[tuple[int, int]] = field(default_factory=set)  # the stream and second of points
 
     def see(self, records: Any) -> Any:
         """Counts a list before it is gone through."""
@@ -61,11 +62,11 @@ class Received:
     def add_points(self, of_one_record: Iterable[Point]) -> None:
         try:
             new = list(of_one_record)
-            for point in new[:1]:
-                self._check_time("the record", point.time_ns)
-                if point.counts_since_ns > point.time_ns:
-                    raise ValueError("the record starts after it ends")
-                self.series.admit(point.labels.source, point.labels.experts, (point.labels.bucket,))
+            for labels, time_ns, *_ in new[:1]:
+                if (key := (labels.source.stream, time_ns // 10**9)) not in self._admitted:
+                    self._check_time("the record", time_ns)
+                    self.series.admit(labels.source, labels.experts, (labels.bucket,))
+                    self._admitted.add(key)
         except ValueError as error:
             self._reject(error)
         else:
@@ -111,8 +112,9 @@ def _read_metrics(request: metrics.ExportMetricsServiceRequest, received: Receiv
                 if metric.name not in points.METRICS:
                     received.ignored += len(data_points)
                     continue
+                instrument = points.Instrument.of(metric)
                 for point in received.see(data_points):
-                    received.add_points(points.of_data_point(origin, metric, point))
+                    received.add_points(points.of_data_point(origin, instrument, point))
 
 
 def _read_traces(request: traces.ExportTraceServiceRequest, received: Received) -> None:

@@ -1,7 +1,6 @@
-"""Plain OTLP metrics and spans about single experts, as points. docs/otlp.md has the names."""
+"""Plain OTLP metrics and spans about single experts, as points. docs/wire-format.md has the names."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -23,6 +22,9 @@ SUMS = {
 DURATION = "moe.expert.duration"
 METRICS = {*SUMS, DURATION}
 SPAN = "moe.expert"
+# How an error calls each quantity, and its largest value.
+BOUNDS = {each: (each.name.lower(), 2**62 if each == Quantity.TIME_NS else MAX_COUNT) for each in Quantity}
+WHOLE = (Quantity.TOKENS, Quantity.DROPS)
 NS_PER_UNIT = {"": 1e9, "s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 
 TEXT_LABELS = ("model", "revision", "replica", "role", "phase", "tenant", "request_id")
@@ -52,31 +54,48 @@ class Origin(NamedTuple):
         return Origin(_hash(self.identity, names, sorted(own.items())), self.attributes | ours)
 
 
-def of_data_point(origin: Origin, metric: metrics.Metric, point: Any) -> Iterator[Point]:
+class Instrument(NamedTuple):
+    """What the points of a metric share. Reading it from the message for each would be slow."""
+
+    name: str
+    kind: str
+    unit: str
+    temporality: int
+
+    @classmethod
+    def of(cls, metric: metrics.Metric) -> "Instrument":
+        kind = str(metric.WhichOneof("data"))
+        temporality = getattr(getattr(metric, kind, None), "aggregation_temporality", 0)
+        return cls(metric.name, kind, metric.unit, temporality)
+
+
+def of_data_point(origin: Origin, instrument: Instrument, point: Any) -> Iterator[Point]:
     """Raises ValueError, with the cause, for a point that cannot be stored."""
-    kind = str(metric.WhichOneof("data"))
-    expected = ("sum",) if metric.name in SUMS else ("histogram", "exponential_histogram")
+    name, kind, unit, temporality = instrument
+    expected = ("sum",) if name in SUMS else ("histogram", "exponential_histogram")
     if kind not in expected:
-        raise ValueError(f"{metric.name} must be a {expected[0]}, not a {kind}")
+        raise ValueError(f"{name} must be a {expected[0]}, not a {kind}")
     if point.flags & metrics.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK:
         return
     own = _attributes(point.attributes)
     if own.get("otel.metric.overflow"):
         raise ValueError("the SDK merged series past its cardinality limit; raise that limit")
-    if metric.name in SUMS:
-        values = {SUMS[metric.name]: point.as_int if point.HasField("as_int") else point.as_double}
-    elif metric.unit in NS_PER_UNIT and point.HasField("sum"):
-        values = {Quantity.TIME_NS: point.sum * NS_PER_UNIT[metric.unit], Quantity.CALLS: point.count}
+    if name in SUMS:
+        values = {SUMS[name]: point.as_int or point.as_double}
+    elif unit in NS_PER_UNIT and point.HasField("sum"):
+        values = {Quantity.TIME_NS: point.sum * NS_PER_UNIT[unit], Quantity.CALLS: point.count}
     else:
         raise ValueError(f"{DURATION} needs a sum, in s, ms, us or ns")
-    temporality, since_ns = getattr(metric, kind).aggregation_temporality, 0
+    start_ns, time_ns, since_ns = point.start_time_unix_nano, point.time_unix_nano, 0
     if temporality == metrics.AGGREGATION_TEMPORALITY_CUMULATIVE:
-        since_ns = point.start_time_unix_nano or 1
+        if start_ns > time_ns:
+            raise ValueError("the record starts after it ends")
+        since_ns = start_ns or 1
     elif temporality != metrics.AGGREGATION_TEMPORALITY_DELTA:
-        raise ValueError(f"{metric.name} must be delta or cumulative")
+        raise ValueError(f"{name} must be delta or cumulative")
     # A counter that restarts has a new start time, and so is another series.
-    series = _hash(origin.identity, sorted(own.items()), point.start_time_unix_nano)
-    yield from _points(origin.attributes | own, series, point.time_unix_nano, since_ns, values)
+    series = _hash(origin.identity, sorted(own.items()), start_ns)
+    yield from _points(origin.attributes | own, series, time_ns, since_ns, values)
 
 
 def of_span(origin: Origin, span: Span) -> Iterator[Point]:
@@ -105,9 +124,9 @@ def _points(
     check_range("moe.layer", layer, 0, MAX_LAYER_ID)
     check_range("moe.expert", expert, 0, labels.experts - 1)
     for quantity, value in values.items():
-        name = quantity.name.lower()
-        check_range(name, value, 0, 2**62 if quantity == Quantity.TIME_NS else MAX_COUNT)
-        if quantity in (Quantity.TOKENS, Quantity.DROPS) and value != math.floor(value):
+        name, largest = BOUNDS[quantity]
+        check_range(name, value, 0, largest)
+        if quantity in WHOLE and value % 1:
             raise ValueError(f"{name} must be a whole number, not {value}")
         yield Point(labels, time_ns, series ^ quantity, layer, expert, quantity, since_ns, value)
 
@@ -137,9 +156,11 @@ def _labels(*values: Any) -> Labels:
 
 def _whole(attributes: Attributes, key: str, default: int | None = None) -> int:
     """Text will do, since OTEL_RESOURCE_ATTRIBUTES can give nothing else."""
-    if (value := attributes.get(key, default)) is None:
+    if type(value := attributes.get(key, default)) is int:
+        return value
+    if value is None:
         raise ValueError(f"the attribute {key} is missing")
-    if type(value) is int or (type(value) is float and value.is_integer()):
+    if type(value) is float and value.is_integer():
         return int(value)
     if type(value) is str and value.isdecimal() and len(value) < 20:
         return int(value)
@@ -149,9 +170,10 @@ def _whole(attributes: Attributes, key: str, default: int | None = None) -> int:
 def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
     attributes = {}
     for pair in pairs:
-        if kind := pair.value.WhichOneof("value"):
+        value = pair.value
+        if kind := value.WhichOneof("value"):
             is_nested = kind in ("array_value", "kvlist_value")
-            attributes[pair.key] = pair.value.SerializeToString() if is_nested else getattr(pair.value, kind)
+            attributes[pair.key] = value.SerializeToString() if is_nested else getattr(value, kind)
     return attributes
 
 

@@ -38,7 +38,7 @@ def _sizes(database: Database, spans: Iterable[Span], span_s: int) -> Counter[in
     """The raw cells at each start, or None if there are too many to count quickly."""
     sizes = Counter[int]()
     for chunk in statements(spans, MOST_STARTS):
-        rows = database.rows("span_sizes", span_s=span_s, most_rows=WEIGHED_ROWS, **chunk)
+        rows = database.rows("rollups/span_sizes", span_s=span_s, most_rows=WEIGHED_ROWS, **chunk)
         if sum(row["rows"] for row in rows) == WEIGHED_ROWS:
             return None
         sizes.update({row["start_s"]: row["cells"] for row in rows})

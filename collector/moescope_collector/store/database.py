@@ -61,8 +61,8 @@ class Database:
         self._writers = Pool(partial(self._connect, settings=writing))
         self._keeper = connect(database="system")  # embedded ClickHouse runs only while a client is open
         try:
-            if not self._keeper.command(sql.query("database_exists"), {"database": name}):
-                for statement in self._everywhere(sql.query("create_database")):
+            if not self._keeper.command(sql.query("setup/database_exists"), {"database": name}):
+                for statement in self._everywhere(sql.query("setup/create_database")):
                     self._keeper.command(statement, {"database": name})
         except BaseException:
             self.close()

@@ -34,7 +34,7 @@ def migrate(database: Database) -> None:
             if _version(database) == stored:  # otherwise someone else finished it, and moved on
                 raise
         else:
-            database.run("log_migration", version=migration.version)
+            database.run("setup/log_migration", version=migration.version)
     if stored > len(migrations):
         raise UserError(
             f"The data has schema version {stored}, from a newer moescope; this one knows up to "
@@ -58,20 +58,20 @@ def set_retention(database: Database, raw_days: int | None, rollup_days: int | N
             f"rollup_days ({days['rollup_days']}), which is at most {MAX_DAYS}."
         )
     expired_s = int(time.time()) - stored["raw_days"] * DAY_S
-    if days["raw_days"] > stored["raw_days"] and database.rows("has_rollups_before", before=expired_s):
+    if days["raw_days"] > stored["raw_days"] and database.rows("setup/has_rollups_before", before=expired_s):
         state["raw_whole_since"] = max(expired_s, state.get("raw_whole_since", 0))
         database.run("set_state", name="raw_whole_since", value=state["raw_whole_since"])
     if days != stored:
-        database.change_schema(sql.split(sql.query("set_retention")), **days)
+        database.change_schema(sql.split(sql.query("setup/set_retention")), **days)
         for name, value in days.items():
             database.run("set_state", name=name, value=value)
     return Retention(days["raw_days"], state.get("raw_whole_since", 0))
 
 
 def _check_layout(database: Database) -> None:
-    engines = [row["engine"] for row in database.rows("migration_log_engine")]
+    engines = [row["engine"] for row in database.rows("setup/migration_log_engine")]
     if not engines:
-        database.change_schema([sql.query("create_migration_log")])
+        database.change_schema([sql.query("setup/create_migration_log")])
     elif engines != ["Distributed"] and database.cluster:
         raise UserError(
             "This database was made for one server. Unset clickhouse_cluster, or name a new database."
@@ -81,4 +81,4 @@ def _check_layout(database: Database) -> None:
 
 
 def _version(database: Database) -> int:
-    return int(database.read("schema_version")[0][0].as_py())
+    return int(database.read("setup/schema_version")[0][0].as_py())

@@ -20,7 +20,7 @@ from moescope_schema import sql
 from moescope_schema.limits import MAX_CELLS, MAX_COUNT
 from moescope_schema.window import Bucket, Source, Window
 
-USUAL_INTERVAL_S = 120  # a counter's previous reading is looked for this far back first
+USUAL_INTERVAL_S = 120  # a counter's previous reading, and its window, are looked for this far back first
 IDS_PER_QUERY = 4096  # ClickHouse limits a parameter to 128 KiB
 POINTS_PER_READ = 2**20
 
@@ -65,7 +65,7 @@ def store_points(store: Store, points: list[Point]) -> None:
         chosen = set(streams)
         own = [point for point in points if point.labels.source.stream in chosen]
         for since, until in _ranges_to_build(store, streams, own):
-            table = store.database.read("points", streams=streams, since=since, until=until)
+            table = store.database.read("points/between", streams=streams, since=since, until=until)
             stored = {name: table[name].to_numpy() for name in table.column_names}
             stored["value"] = _added(store, stored, streams, since)
             for window in _windows(stored, labels):
@@ -80,17 +80,23 @@ def _ranges_to_build(store: Store, streams: list[int], points: list[Point]) -> I
     """Ranges of seconds, each small enough to read, that hold every window which these points change."""
     database, seconds = store.database, [point.time_ns // 10**9 for point in points]
     first, last = min(seconds), max(seconds)
+    recently = first - USUAL_INTERVAL_S
     counters = [point for point in points if point.counts_since_ns]
     # An SDK never resends a counter's reading. If storing one failed halfway, this request finishes it.
     for model in {point.labels.source.stored_name for point in counters}:
         own = list({p.labels.source.stream for p in counters if p.labels.source.stored_name == model})
-        first = min(first, database.rows("last_built", model=model, streams=own)[0]["earliest"])
-    held = database.rows("point_seconds", streams=streams, since=max(first, store.retention.oldest_s()))
+        built = database.rows("points/last_built", model=model, streams=own, since=recently)[0]["earliest"]
+        built = built or database.rows("points/last_built", model=model, streams=own, since=0)[0]["earliest"]
+        first = min(first, built)
+    held = database.rows("points/seconds", streams=streams, since=max(first, store.retention.oldest_s()))
     if held and held[-1]["second"] > last:  # a late reading also changes what the next one added
         after = last + 1
         for series in chunks(list({point.series for point in counters}), IDS_PER_QUERY):
             last = max(
-                last, database.rows("next_readings", streams=streams, series=series, since=after)[0]["latest"]
+                last,
+                database.rows("points/next_readings", streams=streams, series=series, since=after)[0][
+                    "latest"
+                ],
             )
     held = [row for row in held if row["second"] <= last]
     before = np.cumsum([0, *(row["points"] for row in held)]) // POINTS_PER_READ
@@ -120,17 +126,27 @@ def _added(store: Store, stored: Columns, streams: list[int], since: int) -> NDA
     start_ns = start_ns[firsts].astype(np.int64)
     unknown = firsts[(start_ns < store.retention.oldest_s() * 10**9) | (start_ns >= time_ns[firsts])]
     earlier = dict(zip(series[unknown].tolist(), values[unknown].tolist(), strict=True))
-    for first, end in ((since - USUAL_INTERVAL_S, since), (0, since - USUAL_INTERVAL_S)):
-        for chunk in chunks([each for each, start in starts.items() if start < end], IDS_PER_QUERY):
-            oldest = max(first, min(starts[each] for each in chunk))
-            for row in store.database.rows(
-                "points_before", streams=streams, series=chunk, since=oldest, until=end
-            ):
-                earlier[row["series"]] = row["last_value"]
-                del starts[row["series"]]
+    recently = since - USUAL_INTERVAL_S
+    recent = _last_readings(store, streams, list(starts), recently, since) if starts else {}
+    earlier |= recent
+    older = [each for each, start in starts.items() if start < recently and each not in recent]
+    for chunk in chunks(older, IDS_PER_QUERY):
+        earlier |= _last_readings(store, streams, chunk, min(starts[each] for each in chunk), recently)
     added: NDArray[np.float64] = stored["value"].copy()
     added[np.flatnonzero(is_cumulative)[order]] = increments(series, time_ns, values, earlier)
     return added
+
+
+def _last_readings(
+    store: Store, streams: list[int], series: list[int], since: int, until: int
+) -> dict[int, float]:
+    """By series. Too many to name are read all at once, which is quicker than a query for each share."""
+    named = series if len(series) <= IDS_PER_QUERY else []
+    table = store.database.read(
+        "points/last_readings", streams=streams, series=named, since=since, until=until
+    )
+    table = table.filter(np.isin(table["series"].to_numpy(), np.array(series, np.uint64)))
+    return dict(zip(*(column.to_numpy().tolist() for column in table.columns), strict=True))
 
 
 def _windows(stored: Columns, labels: dict[int, Labels]) -> Iterator[Window]:

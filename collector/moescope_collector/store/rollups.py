@@ -125,10 +125,10 @@ class Rollups:
     def _roll_up(self, spans: set[Span]) -> None:
         started = time.monotonic()
         for chunk in self._chunks(spans, SHORTEST_S):
-            self._database.run("roll_up_windows", **chunk)
+            self._database.run("rollups/from_windows", **chunk)
         for shorter, longer in pairwise(ROLLUP_SPANS_S):
             for chunk in self._chunks(spans, longer):
-                self._database.run("roll_up_spans", from_span_s=shorter, span_s=longer, **chunk)
+                self._database.run("rollups/from_spans", from_span_s=shorter, span_s=longer, **chunk)
         work_s = time.monotonic() - started
         monitoring.ROLLUP_SECONDS.observe(work_s)
         self._rested_at = time.monotonic() + WATCHED_REST * work_s
@@ -141,11 +141,11 @@ class Rollups:
                 return
             database = self._database
             now_s, since = database.now_ns() // 10**9, database.state().get("rollups_checked", 0)
-            rows = database.rows("spans_written_since", since=since, oldest=self._retention.oldest_s())
+            rows = database.rows("rollups/written_since", since=since, oldest=self._retention.oldest_s())
             if written := {(row["model"], row["start"]) for row in rows}:
-                self.touch(self._find("stale_spans", written, SHORTEST_S))
+                self.touch(self._find("rollups/stale_spans", written, SHORTEST_S))
                 for shorter, longer in pairwise(ROLLUP_SPANS_S):
-                    stale = self._find("stale_parents", written, longer, from_span_s=shorter)
+                    stale = self._find("rollups/stale_parents", written, longer, from_span_s=shorter)
                     one_inside = {
                         (model, second - second % longer): (model, second) for model, second in written
                     }

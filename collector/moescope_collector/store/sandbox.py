@@ -64,7 +64,7 @@ class Sandbox:
 
     def _list(self, reader: Client) -> Forbidden:
         if not self._forbidden or time.monotonic() > self._forbidden[1] + FUNCTIONS_KEPT_S:
-            self._forbidden = Forbidden.among(_rows(reader, "sandbox_functions")), time.monotonic()
+            self._forbidden = Forbidden.among(_rows(reader, "sandbox/functions")), time.monotonic()
         return self._forbidden[0]
 
 
@@ -101,7 +101,7 @@ def _parse(reader: Client, statement: str) -> tuple[str, list[str]]:
     """The statement as ClickHouse understood it, and the databases that it may not name."""
     try:
         statement.encode()
-        [(text, other_databases)] = _rows(reader, "sandbox_parse", statement=statement)
+        [(text, other_databases)] = _rows(reader, "sandbox/parse", statement=statement)
     except UnicodeError:
         raise SqlRefusedError("The statement is not UTF-8. Write other bytes with unhex().") from None
     except DatabaseError as error:

@@ -52,6 +52,7 @@ class Writer:
         stored: Future[None] = Future()
         stored.set_running_or_notify_cancel()  # a sender that gives up cannot take its rows out of a batch
         parts = [part for window in windows for part in rows.of_window(window, version)]
+        is_held_up = version > 0 or any(map(self._is_held_up, windows))  # points hold a thread meanwhile
         with self._changed:
             if self._is_closing or self._queued_bytes > MAX_QUEUED_BYTES:
                 raise NotStoredError(
@@ -62,7 +63,7 @@ class Writer:
             monitoring.QUEUED_BYTES.set(self._queued_bytes)
             self._streams.update(window.source.stream for window in windows)
             was_urgent = self._is_urgent
-            self._is_urgent = was_urgent or self._is_crowded() or any(map(self._is_held_up, windows))
+            self._is_urgent = was_urgent or is_held_up or self._is_crowded()
             if len(self._queue) == 1 or self._is_urgent != was_urgent or self._is_full():
                 self._changed.notify()
         return stored

@@ -1,9 +1,0 @@
--- The earliest of these streams' last windows. A stream with none counts as 0.
-SELECT if(count() < length({streams:Array(UInt64)}), 0, min(second)) AS earliest
-FROM
-(
-    SELECT toUInt32(max(timestamp)) AS second
-    FROM window_reports
-    WHERE model = {model:String} AND stream IN {streams:Array(UInt64)}
-    GROUP BY stream
-)
