@@ -34,9 +34,7 @@ def fresh_plan(counts: Grid, geometry: Geometry) -> Ids:
         return plan
 
     by_group = relative(loads.reshape(len(loads), geometry.groups, -1).sum(axis=2))
-    groups = _even(
-        by_group, Geometry(nodes, geometry.groups), geometry.groups, 0
-    )  # [layers, groups], by node
+    groups = _even(by_group, Geometry(nodes, geometry.groups), geometry.groups, 0)  # a node's are adjacent
     members = (groups[..., None] * group_size + np.arange(group_size)).reshape(len(loads), experts)
     by_node = relative(np.take_along_axis(loads, members, axis=1).reshape(-1, experts // nodes))
     discount = NODE_DISCOUNT if geometry.groups > nodes else COPY_DISCOUNT
@@ -59,6 +57,7 @@ def relative(counts: Grid) -> Grid:
 
 
 def _even(loads: Grid, geometry: Geometry, group_size: int, copy_discount: float) -> Ids:
+    """`[rows, slots]`: a quick packing, and then a search where that is cheap or the packing is poor."""
     gpus, is_paired = geometry.gpus, geometry.per_gpu == 2
     discount = 0 if is_paired else copy_discount  # in pairs, any copy can set the peak
     packer = partial(pack, gpus=gpus, slots=geometry.slots, group_size=group_size, copy_discount=discount)
@@ -90,9 +89,7 @@ def _searched(loads: Grid, held: Ids, geometry: Geometry, packer: Callable[[Grid
     path = search(loads, held, geometry)
     # Each change, and any other start, gives up some of the packing's caution, so it has to win something.
     worth = path.balances - LEAST_GAIN * np.arange(len(path.balances))[:, None]
-    best_start = (worth.max(axis=0).reshape(-1, rows) - LEAST_GAIN * np.arange(starts)[:, None]).argmax(
-        axis=0
-    )
+    best_start = (worth.max(axis=0).reshape(starts, rows) - LEAST_GAIN * np.arange(starts)[:, None]).argmax(0)
     return np.asarray(path.plan_after(worth.argmax(axis=0))[best_start * rows + np.arange(rows)])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moescope_collector.analysis.history import Grid
-from moescope_collector.analysis.placement.geometry import Floats, Geometry, Ids, Mask
+from moescope_collector.analysis.placement.geometry import EMPTY, Floats, Geometry, Ids, Mask
 
 MAX_STEPS = 400
 PATIENCE = 8  # steps that do not lower the peak, beside one for each GPU
@@ -147,17 +147,18 @@ class _Step:
 
     def _bar(self, rates: Floats, offers: Ids) -> None:
         """Rules out the changes by which an expert would land on a GPU that holds it, or leave its node."""
-        gpus, nodes, rows = self.geometry.gpus, self.geometry.nodes, len(rates)
-        mine = self.held[self.row, self.busiest]
-        row, own, slot = np.unravel_index(  # every copy of an expert that the busiest GPU holds
-            np.flatnonzero(mine[..., None] == self.held[:, None]), (*mine.shape, self.geometry.slots)
-        )
+        slots, per_gpu, nodes = self.geometry.slots, self.geometry.per_gpu, self.geometry.nodes
+        on_busiest = np.full(self.cells.max() + 1, EMPTY)  # each expert's slot there
+        on_busiest[self.cells[self.row, self.busiest]] = self.busiest
+        row, slot = np.nonzero((twins := on_busiest.take(self.cells)) != EMPTY)
         rates[row, SWAP, :, slot] = rates[row, COPY_IN, :, slot] = np.inf
-        found, offer = np.nonzero(offers[row] == self.busiest[row, own, None])
-        by_gpu = rates.reshape(*rates.shape[:3], gpus, -1)
-        by_gpu[row[found], : COPY_OUT + 1, offer, slot[found] // self.geometry.per_gpu] = np.inf
-        row, node = np.nonzero(np.arange(nodes) != offers[:, :1] * nodes // self.geometry.slots)
-        rates.reshape(rows, -1, nodes, self.geometry.slots // nodes)[row, :, node] = np.inf
+
+        twin, offer = np.nonzero(offers[row] == twins[row, slot, None])
+        by_gpu = rates.reshape(*rates.shape[:3], -1, per_gpu)
+        by_gpu[row[twin], SWAP : COPY_OUT + 1, offer, slot[twin] // per_gpu] = np.inf
+
+        row, far_node = np.nonzero(np.arange(nodes) != offers[:, :1] * nodes // slots)
+        rates.reshape(len(rates), -1, nodes, slots // nodes)[row, :, far_node] = np.inf
 
 
 def _strain(over: Floats) -> Floats:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from typing import IO, Any, NamedTuple
@@ -48,12 +49,7 @@ def csv_columns(file: IO[bytes]) -> Table:
     check_columns(header.found)
     if not re.compile(rb"\S").search(data, header.end):
         raise UserError("it has a header, but no rows.")
-    check_rows(data.count(data[header.end - 1], header.end))  # each row ends as the header does
-    body = memoryview(data)[header.end :]
-    try:
-        table = _parse(body, header, header.width)
-    except pa.ArrowInvalid:
-        table = _parse(_evened(data, header), header, max(header.found.values()) + 1)
+    table = _rows(data, header)
     columns = {name: table[name].combine_chunks() for name in header.found}
     rows = None
     if pc.any(_is_blank(columns["token_count"])).as_py():
@@ -91,6 +87,16 @@ def _needed(header: Header) -> int:
     return sum(name in header.found for name in REQUIRED)
 
 
+def _rows(data: bytes, header: Header) -> pa.Table:
+    """Arrow reads a file whose every line is a row as wide as the header. Any other is looked over first."""
+    ending = data[header.end - 1]
+    check_rows(lines := data.count(ending, header.end) + (data[-1] != ending))
+    with suppress(pa.ArrowInvalid):
+        if len(table := _parse(memoryview(data)[header.end :], header, header.width)) == lines:
+            return table
+    return _parse(_evened(data, header), header, max(header.found.values()) + 1)
+
+
 def _parse(body: Any, header: Header, width: int) -> pa.Table:
     names = {position: name for name, position in header.found.items()}
     return pyarrow.csv.read_csv(
@@ -99,7 +105,9 @@ def _parse(body: Any, header: Header, width: int) -> pa.Table:
             column_names=[names.get(position, str(position)) for position in range(width)],
             block_size=BLOCK_BYTES,
         ),
-        pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False
+        ),
         pyarrow.csv.ConvertOptions(
             include_columns=list(header.found),
             column_types={name: pa.large_string() if name in FRACTIONS else FEW for name in header.found},
@@ -110,7 +118,7 @@ def _parse(body: Any, header: Header, width: int) -> pa.Table:
 
 
 def _evened(data: bytes, header: Header) -> bytes:
-    """Arrow takes only rows as wide as the header. Here, those that differ by empty cells are made so."""
+    """Rows that differ from the header only by empty cells are made as wide as each other."""
     width, evened = max(header.found.values()) + 1, io.StringIO()
     writer = csv.writer(evened, delimiter=header.separator, quoting=csv.QUOTE_ALL)
     for line, cells in _records(data, header):
@@ -128,17 +136,24 @@ def _evened(data: bytes, header: Header) -> bytes:
 
 
 def _records(data: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """Each row that Arrow sees, with the line that it starts on. This is slow, and only for rows in doubt."""
+    """Each row, with the line that it starts on. This is slow, and only for rows in doubt."""
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="")
     reader = csv.reader(islice(text, header.line, None), delimiter=header.separator)
     line = header.line + 1
     try:
         for cells in reader:
-            if cells:
-                yield line, cells
-            line = header.line + reader.line_num + 1
+            last = header.line + reader.line_num
+            if last > line and any(_holds_a_row(cell, header) for cell in cells):
+                raise csv.Error
+            yield line, cells
+            line = last + 1
     except csv.Error:
         raise UserError(f"line {line} has a value that does not end. Is a quote missing?") from None
+
+
+def _holds_a_row(cell: str, header: Header) -> bool:
+    """A quote that was left open takes in the rows below it, which would be lost without a word."""
+    return any(line.count(header.separator) == header.width - 1 for line in cell.splitlines())
 
 
 def _is_blank(column: pa.Array) -> pa.Array:
