@@ -1,10 +1,13 @@
 """Each panel's numbers, against NumPy on the windows that were sent."""
 
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from moescope_schema.balance import balance, gpu_loads
+from support import make_window
 from traffic import FLOODING_TENANT, HOT_EXPERT, HOT_LAYER, RANKS, REPLICAS, SLOW_RANK, SLOW_REPLICA, TOP_K
 
 CHOICES = [
@@ -199,6 +202,13 @@ def test_a_healthy_pipeline(ask, fleet):
     assert ask("health/audits", replica=["a"]) == [
         ("a", *[0] * 5, pytest.approx(padding / (padding + tokens)))
     ]
+
+
+def test_the_step_that_starts_as_the_range_ends_is_not_drawn_as_silence(send, ask, name):
+    until = int(time.time()) // 60 * 60 - 600
+    send(make_window(name, [[1, 1]], ago_s=time.time() - until + 30))
+    rows = ask("health/ranks", model=name, since=until - 300, until=until)
+    assert rows == [(until - 60, "expected", 1), (until - 60, "reporting", 1)]
 
 
 def test_filters_and_annotations(ask, fleet):

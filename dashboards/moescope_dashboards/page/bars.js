@@ -1,12 +1,13 @@
 // Bars: upright where the labels are many and short, as layers are, and otherwise a list.
 
 import { extent, labelAxis, valueAxis } from "./axes.js";
-import { colour, el, percent } from "./dom.js";
+import { el, percent, svg } from "./dom.js";
 import * as format from "./format.js";
 import { drillDown } from "./state.js";
 
 const SHORT_LABEL = 4;
 const FEW = 8;
+const BAR_WIDTH = 0.8; // of the room for it
 
 export function drawBars(panel) {
   const { rows } = panel.data;
@@ -29,8 +30,16 @@ function drawUpright(panel, rows, values) {
     entries: [{ label: yTitle, value: format.show(values[stop], unit) }],
     target: drillDown(link, rows[stop]),
   });
+  const bar = ({ x, y }, value, index) =>
+    svg("rect", {
+      class: "column",
+      x: x(index - BAR_WIDTH / 2),
+      y: y(Math.max(0, value)),
+      width: x(BAR_WIDTH) - x(0),
+      height: y(0) - y(Math.abs(value)),
+    });
   panel.plot({
-    traces: () => [{ type: "bar", y: values, marker: { color: colour("series-0") } }],
+    shapes: (frame) => values.map((value, index) => bar(frame, value, index)),
     x: labelAxis(
       rows.map(({ label }) => label),
       xTitle,

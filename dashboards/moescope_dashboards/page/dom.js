@@ -4,11 +4,19 @@ export const byId = (id) => document.getElementById(id);
 export const percent = (share) => `${100 * share}%`;
 
 /** Children that are null, undefined or false are left out. */
-export function el(tag, { style = {}, ...properties } = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
+function assembled(element, style, children) {
   for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
   element.append(...children.flat().filter((child) => child != null && child !== false));
   return element;
+}
+
+export const el = (tag, { style = {}, ...properties } = {}, ...children) =>
+  assembled(Object.assign(document.createElement(tag), properties), style, children);
+
+export function svg(tag, { style = {}, ...attributes } = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return assembled(element, style, children);
 }
 
 /** Replaces the children only if they differ, and keeps the keyboard's place among them. */
@@ -25,14 +33,8 @@ export function fill(parent, ...children) {
 
 const probe = document.body.appendChild(el("i", { hidden: true }));
 
-/** A colour of the style sheet, as the present theme resolves it. */
-export function colour(name) {
+/** The red, green and blue of a colour of the style sheet, as the present theme resolves it. */
+export function channels(name) {
   probe.style.color = `var(--${name})`;
-  return getComputedStyle(probe).color;
-}
-
-/** The same, thinned with the colour of a card. */
-export function tint(name, strength) {
-  const [own, card] = [name, "card"].map((each) => colour(each).match(/\d+/g));
-  return `rgb(${own.map((channel, index) => Math.round(strength * channel + (1 - strength) * card[index]))})`;
+  return getComputedStyle(probe).color.match(/\d+/g).map(Number);
 }

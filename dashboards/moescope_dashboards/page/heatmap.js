@@ -1,9 +1,9 @@
 // A grid of values: layers by experts or GPUs, or anything by time.
 
 import { LINE_PX, labelAxis, timeAxis } from "./axes.js";
-import { colour, el } from "./dom.js";
+import { el, svg } from "./dom.js";
 import * as format from "./format.js";
-import { scaleKey, scaleOf } from "./scales.js";
+import { scaleKey, scaleOf, shader } from "./scales.js";
 import { drillDown } from "./state.js";
 
 const MAX_NAMED_LINES = 48; // up to this many, every line that has a name gets the room to show it
@@ -32,6 +32,25 @@ function columnsOf(panel) {
   };
 }
 
+/** On a canvas, as there may be 23,000. Where cells share a pixel, the highest shows, so no hot expert is lost. */
+function painted(cells, { width, height }, cellPx, gapPx) {
+  const snap = (px) => Math.floor(px * devicePixelRatio + 1e-6);
+  const span = (middle, axis) => {
+    const start = snap(middle - cellPx[axis] / 2);
+    return [start, Math.max(1, snap(middle + cellPx[axis] / 2 - gapPx[axis]) - start)];
+  };
+  const canvas = el("canvas", { width: snap(width), height: snap(height) });
+  const context = canvas.getContext("2d");
+  for (const [shade, own] of [...Map.groupBy(cells, (each) => each.shade)].sort(([a], [b]) => a.level - b.level)) {
+    context.fillStyle = shade.colour;
+    for (const { x, y } of own) {
+      const [[left, across], [top, down]] = [span(x, 0), span(y, 1)];
+      context.fillRect(left, top, across, down);
+    }
+  }
+  return canvas;
+}
+
 export function drawHeatmap(panel) {
   const {
     unit,
@@ -45,28 +64,21 @@ export function drawHeatmap(panel) {
     rows.flatMap(({ values }) => values),
   );
   const { axis, cell, first, stops, name } = columnsOf(panel);
-  const grid = (convert) => rows.map(({ values }) => values.slice(first, first + stops.length).map(convert));
-
-  const traces = (width, height) => {
-    const cellPx = [(width * cell) / (axis.range[1] - axis.range[0]), height / rows.length];
+  const shapes = (frame) => {
+    const shade = shader(scale);
+    const cells = rows.flatMap(({ values }, line) =>
+      stops.flatMap((stop, index) => {
+        const value = values[first + index];
+        return value === null ? [] : { value, shade: shade(value), x: frame.x(stop), y: frame.y(line) };
+      }),
+    );
+    const cellPx = [frame.x(cell) - frame.x(0), frame.height / rows.length];
     const gap = Number(cellPx.every((size) => size >= RULED_CELL_PX));
     const isLabelled = cellPx.every((size, index) => size >= LABELLED_CELL_PX[index]);
-    const text = (value) => (value === null ? "" : format.show(value, unit, true));
-    return [
-      {
-        type: "heatmap",
-        x0: stops[0],
-        dx: cell,
-        xgap: axis.isTime ? 0 : gap,
-        ygap: gap,
-        zmin: 0,
-        zmax: 1,
-        showscale: false,
-        z: grid((value) => (value === null ? null : Math.min(1, Math.max(0, scale.place(value))))),
-        colorscale: scale.colours.map((each, index) => [index / (scale.colours.length - 1), colour(each)]),
-        ...(isLabelled && { text: grid(text), texttemplate: "%{text}", textfont: { size: 11 } }),
-      },
-    ];
+    const label = ({ value, shade, x, y }) =>
+      svg("text", { x, y, style: { fill: shade.ink } }, format.show(value, unit, true));
+    frame.under(painted(cells, frame, cellPx, [axis.isTime ? 0 : gap, gap]));
+    return isLabelled && cells.map(label);
   };
   const shown = [{ name: "values", title: panel.spec.title, unit }, ...panel.spec.columns];
   const read = (stop, line) => {
@@ -80,7 +92,7 @@ export function drawHeatmap(panel) {
   const labels = rows.map((row) => row.y);
   const y = labelAxis(labels, yTitle, { isVertical: true });
   const linePx = labels.length <= MAX_NAMED_LINES && !labels.every(format.isNumber) ? LINE_PX : THIN_LINE_PX;
-  const figure = { traces, x: axis, y, stops, cell, lines: rows.length, linePx, read };
+  const figure = { shapes, x: axis, y, stops, cell, lines: rows.length, linePx, read };
   const showAll = el("button", { className: "button", onclick: () => panel.choose({ zoom: null }) }, "Show all");
   panel.plot(figure, stops.length < x.length && showAll, scaleKey(scale));
 }

@@ -1,16 +1,15 @@
-// A chart: Plotly draws it, and the cursor and the marks of events lie on top.
+// A chart: its axes and shapes, and on top of them the cursor and the marks of events.
 //
-// A figure has `traces(width, height)` for Plotly, the axes `x` and `y`, and for the cursor: `stops`, the positions along x that
-// have values; `cell`, their width, if they are cells; `lines`, how many there are down y; and `read(stop, line)`.
+// A figure has the axes `x` and `y`, and `shapes(frame)`, which gives the SVG of its values. The frame has a `width` and a
+// `height`, `x` and `y` to take a position to pixels, and `under(canvas)`, for more cells than SVG draws quickly.
+// For the cursor, a figure has `stops`, the positions along x that have values; `cell`, their width, if they are cells;
+// `lines`, how many there are down y; and `read(stop, line)`.
 
 import { CHARACTER_PX, along, extent } from "./axes.js";
 import { Cursor } from "./cursor.js";
-import { colour, el, fill, percent } from "./dom.js";
+import { el, fill, percent, svg } from "./dom.js";
 
 const TITLE_PX = 18;
-
-// Plotly reads tags and entities in any text. Tick labels are the only names that it is given.
-const literal = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 export class Plot {
   #drawing = el("div", { className: "drawing", ariaHidden: true });
@@ -28,7 +27,6 @@ export class Plot {
   close() {
     this.#resizing.disconnect();
     this.#cursor.hide();
-    Plotly.purge(this.#drawing);
   }
 
   draw(figure, events) {
@@ -59,41 +57,37 @@ export class Plot {
   #render() {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (!width || !height) return;
-    const { x, y, traces } = this.figure;
-    const margin = { t: 12, r: 14, b: 22 + (x.title ? TITLE_PX : 0), pad: 4, autoexpand: false };
-    const areaHeight = height - margin.t - margin.b;
-    const yTicks = y.ticks(areaHeight);
+    const { x, y, shapes } = this.figure;
+    const [top, right, bottom] = [12, 14, 22 + (x.title ? TITLE_PX : 0)];
+    const frame = { height: height - top - bottom };
+    const yTicks = y.ticks(frame.height);
     const labelsPx = CHARACTER_PX * extent([3, ...yTicks.map(([, text]) => text.length)])[1];
-    margin.l = Math.max(52, Math.ceil(labelsPx) + 10 + (y.title ? TITLE_PX : 0));
-    const areaWidth = width - margin.l - margin.r;
-    this.#area.style.inset = `${margin.t}px ${margin.r}px ${margin.b}px ${margin.l}px`;
+    const left = Math.max(52, Math.ceil(labelsPx) + 10 + (y.title ? TITLE_PX : 0));
+    frame.width = Math.max(1, width - left - right);
+    frame.x = (position) => frame.width * along(x, position);
+    frame.y = (position) => frame.height * (1 - along(y, position));
+    this.#area.style.inset = this.#drawing.style.inset = `${top}px ${right}px ${bottom}px ${left}px`;
 
-    const axis = ({ range, title, hasGrid = false }, ticks) => ({
-      type: "linear",
-      range: [...range],
-      title: { text: title ?? "", standoff: 6 },
-      tickangle: 0,
-      ticks: "",
-      tickvals: ticks.map(([at]) => at),
-      ticktext: ticks.map(([, text]) => literal(text)),
-      showgrid: hasGrid,
-      gridcolor: colour("line"),
-      zeroline: hasGrid,
-      zerolinecolor: colour("edge"),
-    });
-    const layout = {
-      width,
-      height,
-      margin,
-      showlegend: false,
-      bargap: 0.2,
-      xaxis: axis(x, x.ticks(areaWidth)),
-      yaxis: axis(y, yTicks),
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
-      font: { color: colour("muted"), size: 11, family: getComputedStyle(this.element).fontFamily },
+    const rule = ([at]) => {
+      const level = Math.round(frame.y(at)) + 0.5;
+      return svg("line", { class: at ? "grid" : "grid zero", x2: frame.width, y1: level, y2: level });
     };
-    for (const each of [layout.xaxis, layout.yaxis]) each.title.font = { size: 11 };
-    Plotly.react(this.#drawing, traces(areaWidth, areaHeight), layout, { staticPlot: true });
+    const size = { width: frame.width, height: frame.height };
+    const below = frame.height + 12;
+    const yTitle = { transform: `translate(${8 - left} ${frame.height / 2}) rotate(-90)` };
+    frame.under = (canvas) => this.#drawing.prepend(canvas);
+    this.#drawing.replaceChildren();
+    this.#drawing.append(
+      svg(
+        "svg",
+        { class: "axes", ...size },
+        y.hasGrid && yTicks.map(rule),
+        yTicks.map(([at, text]) => svg("text", { class: "y-tick", x: -6, y: frame.y(at) }, text)),
+        x.ticks(frame.width).map(([at, text]) => svg("text", { class: "x-tick", x: frame.x(at), y: below }, text)),
+        svg("text", { x: frame.width / 2, y: below + TITLE_PX }, x.title),
+        svg("text", yTitle, y.title),
+        svg("svg", size, shapes(frame)), // which cuts off what lies past the axes
+      ),
+    );
   }
 }

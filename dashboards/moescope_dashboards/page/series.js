@@ -1,7 +1,7 @@
 // Lines over time.
 
 import { timeAxis, valueAxis } from "./axes.js";
-import { colour, el, tint } from "./dom.js";
+import { el, svg } from "./dom.js";
 import * as format from "./format.js";
 import { drillDown } from "./state.js";
 
@@ -30,46 +30,37 @@ function withGaps(times) {
   return times.flatMap((time, index) => (steps[index] > GAP_STEPS * usual ? [time, null] : [time]));
 }
 
-/** A stack is filled down to zero, each layer over the one above, so that it can break where the data does. */
-function tracesOf(lines, times, isStacked) {
+/** The unbroken stretches of each line, as points of [time, value]. In a stack, a value includes those below it. */
+function runsOf(lines, times, isStacked) {
   const isKnown = (time) => lines.some(({ rows }) => rows.get(time)?.value != null);
-  const x = withGaps(times).map((time) => (isKnown(time) ? time : null));
-  const below = x.map(() => 0);
-  const traces = lines.map((line) => {
-    const own = isStacked ? x : withGaps([...line.rows.keys()]);
-    const value = (time) => line.rows.get(time)?.value ?? null;
-    const y = own.map((time, index) => (isStacked && time !== null ? (below[index] += value(time)) : value(time)));
-    const isAlone = (index) => y[index - 1] == null && y[index + 1] == null;
-    const stroke = { color: colour(line.colour), width: 1.6, dash: line.dash };
-    return {
-      type: "scatter",
-      mode: "lines+markers",
-      x: own,
-      y,
-      line: stroke,
-      marker: { size: y.map((_, index) => (isAlone(index) ? 6 : 0)), opacity: 1, line: { width: 0 } },
-    };
+  const shared = withGaps(times).map((time) => (isKnown(time) ? time : null));
+  const below = shared.map(() => 0);
+  return lines.flatMap((line) => {
+    const runs = [[]];
+    (isStacked ? shared : withGaps([...line.rows.keys()])).forEach((time, index) => {
+      const own = line.rows.get(time)?.value ?? null;
+      const value = isStacked && time !== null ? (below[index] += own) : own;
+      if (value === null) runs.push([]);
+      else runs.at(-1).push([time, value]);
+    });
+    return runs.filter((points) => points.length).map((points) => ({ line, points }));
   });
-  if (!isStacked) return traces;
-  const areas = traces.map((trace, index) => areaUnder(trace, lines[index]));
-  return [...areas.reverse(), ...traces.reverse()]; // the lower on top, so a layer of nothing shows no line
 }
 
-function areaUnder({ x, y }, line) {
-  const corners = x.flatMap((time, index) => {
-    if (time === null) return [];
-    const foot = (neighbour) => (x[neighbour] == null ? [[time, 0]] : []);
-    return [...foot(index - 1), [time, y[index]], ...foot(index + 1)];
-  });
-  const fillcolor = tint(line.colour, 0.3);
-  return {
-    type: "scatter",
-    mode: "none",
-    fill: "tozeroy",
-    fillcolor,
-    x: corners.map(([at]) => at),
-    y: corners.map(([, value]) => value),
-  };
+/** A stack is filled down to zero, with the lower layers on top. So a layer of nothing shows no line. */
+function shapesOf(runs, frame, isStacked) {
+  const shape = (tag, className, line, points) =>
+    svg(tag, {
+      class: className,
+      style: { color: `var(--${line.colour})` },
+      points: points.map(([time, value]) => [frame.x(time), frame.y(value)]).join(" "),
+    });
+  const stroke = ({ line, points }) =>
+    points.length > 1
+      ? shape("polyline", `line ${line.dash}`, line, points)
+      : shape("polyline", "point", line, [...points, ...points]);
+  const area = ({ line, points }) => shape("polygon", "layer", line, [[points[0][0], 0], ...points, [points.at(-1)[0], 0]]);
+  return isStacked ? [area, stroke].flatMap((draw) => runs.toReversed().map(draw)) : runs.map(stroke);
 }
 
 const swatch = (line) => el("i", { className: `swatch ${line.dash}`, style: { color: `var(--${line.colour})` } });
@@ -80,7 +71,7 @@ export function drawSeries(panel) {
   const only = all.find(({ name }) => name === panel.choices.only);
   const lines = only ? [only] : all;
   const times = [...new Set(lines.flatMap(({ rows }) => [...rows.keys()]))].sort((a, b) => a - b);
-  const traces = tracesOf(lines, times, is_stacked);
+  const runs = runsOf(lines, times, is_stacked);
 
   const read = (stop) => {
     const here = lines.map((line) => ({ line, row: line.rows.get(times[stop]) })).filter(({ row }) => row);
@@ -110,7 +101,8 @@ export function drawSeries(panel) {
     };
     return el("button", button, swatch(line), el("span", {}, line.name), el("b", {}, latest));
   };
-  const heights = traces.flatMap((trace) => trace.y);
+  const heights = runs.flatMap(({ points }) => points.map(([, value]) => value));
   const y = valueAxis(heights, unit, unit === "number" && !is_stacked);
-  panel.plot({ traces: () => traces, x: timeAxis(panel.scope), y, stops: times, read }, all.map(key));
+  const shapes = (frame) => shapesOf(runs, frame, is_stacked);
+  panel.plot({ shapes, x: timeAxis(panel.scope), y, stops: times, read }, all.map(key));
 }

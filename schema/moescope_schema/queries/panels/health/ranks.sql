@@ -21,7 +21,7 @@ WITH
         FROM replicas
         ARRAY JOIN range(heard_s, expected_to_s, stride_s) AS at_s
         ARRAY JOIN ['reporting', 'expected'] AS name, [if(at_s = heard_s, heard, 0), expected] AS each
-        WHERE is_whole(at_s, latest_s)
+        WHERE is_whole(at_s, latest_s) AND at_s < greatest(until_s, first_step_s + 1)
         GROUP BY at_s, name
     )
 /* panels/parts/as_series */
