@@ -82,7 +82,7 @@ def test_a_password_works_and_is_never_shown(connect, redis, messages):
     redis.cli.config_set("requirepass", "right@secret")
     assert connect(f"unix://:right%40secret@{redis.path}?db=2").put(**DECISION)
     problem = connect(f"unix://:wrong-secret@{redis.path}").lookup(text="a").problem
-    assert "refused" in problem
+    assert "invalid username-password" in problem
     assert "secret" not in problem + str(messages())
 
 

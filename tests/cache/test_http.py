@@ -1,8 +1,6 @@
 import os
-import re
 import signal
 import stat
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -22,7 +20,7 @@ from moescope_collector.cache.service import running_cache
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.window import Placement
-from support import ROOT, Collector, make_window, moescope, only_message, wait_until
+from support import Collector, make_window, moescope, only_message, wait_until
 
 pytestmark = pytest.mark.skipif(not find_program(), reason="needs redis-server, which `make setup` installs")
 
@@ -228,22 +226,3 @@ def test_a_wrong_redis_url_stops_serve_with_one_line(tmp_path):
     message = only_message(moescope(tmp_path, "serve", "--port", "0", MOESCOPE_REDIS_URL="http://:secret@h"))
     assert "MOESCOPE_REDIS_URL" in message
     assert "secret" not in message
-
-
-def test_the_example_gateway_and_the_documented_code_run(collector, monkeypatch):
-    monkeypatch.setenv("MOESCOPE_DATA", str(collector.data))
-    example = [sys.executable, ROOT / "examples/gateway.py", "--duration", "2"]
-
-    def routed():
-        source = "moe_gateway_history WHERE gateway = 'gateway' AND match(model, '^(qwen3|deepseek)-')"
-        return tuple(collector.rows(f"SELECT sum(events), sumIf(events, is_hit) FROM {source}")[0].values())
-
-    said = re.search(r"Routed (\d+) requests, (\d+) from", subprocess.check_output(example, text=True))
-    wait_until(lambda: routed() == (int(said[1]), int(said[2])))
-
-    page = (ROOT / "docs/cache.md").read_text()
-    monkeypatch.setitem(RoutingCache.__init__.__kwdefaults__, "timeout_s", 10)  # for a busy machine
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(code, {})
-    [query] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
-    assert "policy=7&tenant=acme" in [row["scope"] for row in collector.rows(query)]

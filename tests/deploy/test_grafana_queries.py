@@ -16,6 +16,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from grafana import COMMITTED, option, queries, with_macros, with_variables
+from manual import examples
 from moescope_collector.cache.events import store_batches
 from moescope_collector.store.clickhouse import Store
 from moescope_dashboards import catalogue
@@ -228,7 +229,7 @@ def test_any_label_reaches_clickhouse_as_itself(clickhouse, label, tenants):
 
 
 def test_the_documented_user_is_the_one_in_compose(clickhouse):
-    statements = split(re.search(r"```sql\n(.*?)```", (ROOT / "docs/grafana.md").read_text(), re.DOTALL)[1])
+    statements = split(*examples("dashboards", "sql"))
     create, grant = (
         clickhouse.command("SELECT formatQuerySingleLine({s:String})", {"s": each}) for each in statements
     )

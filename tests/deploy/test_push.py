@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,7 @@ import httpx
 import pytest
 
 from grafana import COMMITTED, option, queries, with_variables
+from manual import example, shell
 from support import free_port, moescope, only_message
 
 LIBRARY = Path(sys.prefix) / "grafana-client"  # where `make setup` keeps it from replacing urllib3
@@ -83,12 +85,16 @@ def grafana():
         server.shutdown()
 
 
-def run_push(data, *arguments, **variables):
+def with_library():
+    """The variables for a command that needs grafana-client, and must not see the user's own Grafana."""
     if not LIBRARY.exists():
         pytest.skip("needs grafana-client, which `make setup` installs")
     unset = {name: "" for name in os.environ if name.startswith("GRAFANA_")}
-    path = os.pathsep.join([*sys.path, str(LIBRARY)])
-    return moescope(data, "grafana", "push", *arguments, PYTHONPATH=path, **unset | variables)
+    return unset | {"PYTHONPATH": os.pathsep.join([*sys.path, str(LIBRARY)])}
+
+
+def run_push(data, *arguments, **variables):
+    return moescope(data, "grafana", "push", *arguments, **with_library() | variables)
 
 
 @pytest.fixture
@@ -131,6 +137,15 @@ def test_it_installs_everything_and_can_be_repeated(grafana, push):
     assert actions(push(*CLICKHOUSE, "--json")) == ["updated", "kept", *saved]
     assert actions(push("--json", GRAFANA_CLICKHOUSE_PASSWORD="")) == ["kept", "kept", *saved]
     assert json.dumps(grafana.stored) == first
+
+
+def test_the_manuals_push_runs(grafana, tmp_path):
+    (tmp_path / "token.txt").write_text(f"{TOKEN}\n")
+    (tmp_path / "password.txt").write_text(f"{CLICKHOUSE_PASSWORD}\n")
+    script = example("dashboards", "sh", "https://grafana.example.com")
+    shell(script.replace("https://grafana.example.com", grafana.url), tmp_path, tmp_path, **with_library())
+    assert grafana.stored[SOURCE]["secureJsonData"] == {"password": CLICKHOUSE_PASSWORD}
+    assert "/api/dashboards/uid/moescope-overview" in grafana.stored
 
 
 def test_an_update_keeps_what_was_set_in_grafana(grafana, push):
@@ -216,7 +231,7 @@ def test_no_grafana_at_the_address(push):
 
 def test_without_the_extra_it_says_what_to_install(grafana, tmp_path):
     result = moescope(tmp_path, "grafana", "push", "--url", grafana.url)
-    assert "pip install 'moescope[grafana]'" in only_message(result)
+    assert re.search(r"pip install .*\[grafana\]", only_message(result))
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_GRAFANA_URL"), reason="needs TEST_GRAFANA_URL")

@@ -27,8 +27,8 @@ TRY_ALL = """async ([url, window, token]) => {
     fetch(url + path, options).then((r) => r.status || "opaque", () => "failed");
   const body = new Uint8Array(window);
   const json = { "content-type": "application/json", authorization: `Bearer ${token}` };
-  const script = document.createElement("script");
-  script.src = `${url}/assets/format.js`;
+  const sheet = document.createElement("link");
+  Object.assign(sheet, { rel: "stylesheet", href: `${url}/assets/page.css` });
   return [
     await status("/api/routing"),
     await status("/openapi.json", { mode: "no-cors" }),
@@ -36,9 +36,9 @@ TRY_ALL = """async ([url, window, token]) => {
     await status("/v1/logs", { method: "POST", body, mode: "no-cors" }),
     await status("/api/sql", { method: "POST", body: '{"sql": "SELECT 1"}', headers: json }),
     await new Promise((done) => {
-      script.onload = () => done("ran");
-      script.onerror = () => done("failed");
-      document.head.append(script);
+      sheet.onload = () => done("loaded");
+      sheet.onerror = () => done("failed");
+      document.head.append(sheet);
     }),
   ];
 }"""
@@ -54,7 +54,7 @@ def test_a_page_on_another_origin_can_only_link(page, collector, name, other_ori
     assert page.frames[1].url.startswith("chrome-error:")
     page.locator("a").click()
     expect(page).to_have_title(re.compile("moescope"))
-    assert page.evaluate(TRY_ALL, arguments) == [200, 200, 200, 415, 200, "ran"]  # as its own origin
+    assert page.evaluate(TRY_ALL, arguments) == [200, 200, 200, 415, 200, "loaded"]  # its own origin
     assert collector.trace(name)
 
 

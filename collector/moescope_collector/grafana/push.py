@@ -87,7 +87,7 @@ def _check_data_source(grafana: Grafana) -> None:
     advice = "Check --clickhouse, which Grafana's server must reach, and GRAFANA_CLICKHOUSE_PASSWORD."
     try:
         grafana.ask("check the data source", grafana.api.datasource.health, DATA_SOURCE_UID)
-        advice = "Start a collector on that database first, and set up the user as docs/grafana.md says."
+        advice = "Start a collector on that database first, and set up the user as docs/dashboards.md says."
         answer = grafana.ask("query the data source", grafana.api.client.POST, "/ds/query", query)
         if not answer.get("results", {}).get("A", {}).get("error"):
             return
