@@ -16,6 +16,7 @@ import redis
 
 from clickhouse_server import clickhouse_server
 from compose import PATH, Stack, program
+from manual import example, shell
 from moescope_schema import wire
 from support import PROTOBUF, ROOT, free_port, make_window, otlp_request, wait_until
 
@@ -102,14 +103,21 @@ def check_services(programs, tmp_path, *, with_demo):
         wait_until_healthy(collector, probe, environment)
 
         http = stop.enter_context(httpx.Client(base_url=url, headers=FOREIGN, trust_env=False, timeout=60))
-        window = otlp_request(wire.encode(make_window("mine", [[3, 5]])))
+        window = otlp_request(wire.encode(make_window("mine", [[2] * 256])))
         engine = {"authorization": f"Bearer {secret('demo', 'ingest-token')}"}
         owner = ("anyone", secret("collector", "token"))
         assert http.post("/v1/logs", content=window, headers=PROTOBUF).status_code == 401
         assert http.post("/v1/logs", content=window, headers=PROTOBUF | engine).status_code == 200
         assert http.get("/", headers=engine).status_code == 401
         assert http.get("/", auth=owner).status_code == 200
-        assert cli("sql", "SELECT sum(token_count) FROM moe_expert_trace", "--format", "TSV") == "8\n"
+        assert cli("sql", "SELECT sum(token_count) FROM moe_expert_trace", "--format", "TSV") == "512\n"
+
+        script = example("compose", "sh", "moescope plan").replace("http://127.0.0.1:4318", url)
+        script = stack.localised("collector", script.replace("docker compose exec collector ", ""))
+        inside, on_the_host = script.split("\n\n")
+        assert "mine" in cli(*inside.split()[1:])
+        shell(on_the_host, tmp_path / "host", tmp_path)
+        assert len(json.loads((tmp_path / "plan.json").read_text())["physical_to_logical_map"][0]) == 288
 
         with (
             redis.Redis("127.0.0.1", redis_port, retry=None) as stranger,

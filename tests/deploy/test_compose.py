@@ -13,6 +13,7 @@ import yaml
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from compose import Stack, compose_config
+from manual import example, page
 from moescope_collector.grafana.data_source import connection, data_source
 from moescope_collector.settings import load_settings
 from moescope_collector.store.clickhouse import Store
@@ -21,7 +22,7 @@ from moescope_schema.addresses import DEFAULT_GRPC_PORT, DEFAULT_PORT
 from support import ROOT
 
 SERVERS = ("clickhouse", "redis", "collector", "grafana")
-DOCS = (ROOT / "docs/compose.md").read_text()
+DOCS = page("compose")
 SECRET = re.compile(r"\b[0-9a-f]{48}\b")
 
 
@@ -181,7 +182,7 @@ def test_the_config_files_examples_are_valid_settings(stack, tmp_path):
 
 
 def test_the_documented_override_and_variables_work(tmp_path):
-    (override := tmp_path / "override.yml").write_text(re.search(r"```yaml\n(.*?)```", DOCS, re.DOTALL)[1])
+    (override := tmp_path / "override.yml").write_text(example("compose", "yaml"))
     services = compose_config(override, GRAFANA_PORT="3001", COLLECTOR_CONFIG_DIR=str(tmp_path))["services"]
     assert {("127.0.0.1", 4318, 4318), ("10.0.0.5", 4318, 4318)} <= published(services["collector"])
     assert published(services["grafana"]) == {("127.0.0.1", 3001, 3000)}

@@ -41,7 +41,7 @@ def serve_the_page_and_sql(environment):
         assert "mine" in environment.output("moescope", "hot")
         page = collector.http.get("/").raise_for_status().text
         assets = page_files().keys() - {INDEX}
-        assert {"plotly.min.js"} < set(map(basename, re.findall(r'"assets/[^"]*', page))) <= assets
+        assert {"page.js"} < set(map(basename, re.findall(r'"assets/[^"]*', page))) <= assets
         for name in assets:
             assert collector.http.get(f"/assets/{name}").raise_for_status().content
 
