@@ -81,7 +81,7 @@ def test_each_command_says_how_to_install_what_it_lacks(new_environment, urls):
 
     environment.borrow("torch")
     follow_advice(environment, advice)
-    assert environment.versions().keys() >= {"accelerate", "chdb", "transformers", "typer"}
+    assert environment.versions().keys() >= {"accelerate", "chdb", "transformers", "fastapi"}
 
 
 def test_the_server_lacks_only_embedded_clickhouse_and_grafanas_client(new_environment, urls):
