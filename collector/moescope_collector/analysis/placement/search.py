@@ -62,9 +62,8 @@ def search(
         is_moved = np.ones(held.shape, bool) if in_force is None else held != in_force
         for some in np.array_split(rows, -(-len(rows) // at_once)):
             step = _Step(loads[some], held[some], geometry, aims[some], thickest)
-            helps, slots, experts = step.best_change(
-                step.busiest[:, turn % stride :: stride], ~is_moved[some]
-            )
+            offers = step.busiest[:, turn % stride :: stride]
+            helps, slots, experts = step.best_change(offers, ~is_moved[some])
             peaks[some], changed = step.peaks, some[helps]
             held[changed[:, None], slots[helps]], last_change[changed] = experts[helps], turn + 1
             edits.append((turn, changed, slots[helps], experts[helps]))
@@ -143,7 +142,8 @@ class _Step:
         return rates
 
     def _over_copies(self, values: Floats) -> Floats:
-        return np.bincount(self.cells.ravel(), values.ravel()).astype(np.float32).take(self.cells)
+        sums: Floats = np.bincount(self.cells.ravel(), values.ravel()).astype(np.float32)
+        return sums.take(self.cells)
 
     def _bar(self, rates: Floats, offers: Ids) -> None:
         """Rules out the changes by which an expert would land on a GPU that holds it, or leave its node."""

@@ -44,7 +44,7 @@ def csv_columns(file: IO[bytes]) -> Table:
     """Every column comes as text, since only its neighbours can tell what 1.234 means."""
     data = file.read()
     encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
-    data = data.decode(encoding or "utf-8", "replace").encode()
+    data = data if encoding in ("ascii", None) else data.decode(encoding, "replace").encode()
     header = _find_header(data)
     check_columns(header.found)
     if not re.compile(rb"\S").search(data, header.end):

@@ -74,8 +74,9 @@ def _plain(column: pa.Array) -> tuple[Numbers, set[str]] | None:
     is_coded = pa.types.is_dictionary(column.type)
     if (text := column.dictionary if is_coded else column).type not in (pa.string(), pa.large_string()):
         return None
-    marked = {mark: cells for mark in MARKS if len(cells := text.filter(pc.match_substring(text, mark)))}
-    if len(marked) > 1 or any(all_match(cells[:SAMPLE], COULD_BE_THOUSANDS) for cells in marked.values()):
+    found = {mark: pc.indices_nonzero(pc.match_substring(text, mark))[:SAMPLE] for mark in MARKS}
+    marked = {mark: text.take(rows) for mark, rows in found.items() if len(rows)}
+    if len(marked) > 1 or any(all_match(cells, COULD_BE_THOUSANDS) for cells in marked.values()):
         return None
     try:
         values = (pc.replace_substring(text, ",", ".") if "," in marked else text).cast(pa.float64())
