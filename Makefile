@@ -9,7 +9,6 @@ PARALLEL ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 ENGINES := $(patsubst tests/engines/pins/%.txt,.engines/%/.installed,$(wildcard tests/engines/pins/*.txt))
-
 SGLANG := .engines/sglang-wheel
 
 # From conda-forge. Of two versions of one program, the first is linked into .venv/bin.
@@ -83,7 +82,7 @@ $(BIN)/pip:
 	@echo "Installing into .venv. On Linux, PyTorch's CUDA build is a download of about 3 GB,"
 	@echo "unless PIP_EXTRA_INDEX_URL names an index of its CPU builds."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]' py-rattler
-	@$(BIN)/python -m compileall -q $(wildcard */moescope_*)
+	@$(BIN)/python -m compileall -q $(wildcard */moescope_*)  # as pip does, unless the install is editable
 	$(BIN)/python scripts/install_programs.py $(PROGRAMS_$*)
 	@touch $@
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("install", "manual", "services", "support")
+from support import Collector
 
-from support import Collector  # noqa: E402
+pytest.register_assert_rewrite("install", "services")
 
 
 def has_gpu():
@@ -19,6 +19,8 @@ def has_gpu():
 # Triton reads this when a kernel is defined, so it has to be set before any test imports one.
 if not has_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core, for which threads would only fight
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith(("MOESCOPE_", "OTEL_"))]:
     del os.environ[name]
 

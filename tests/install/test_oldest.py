@@ -20,7 +20,7 @@ OLDEST_CLICKHOUSE = "26.3"
 # The tests that lean hardest on the libraries, and on ClickHouse.
 LIBRARY_TESTS = """
     tests/cache/test_http.py tests/collector/test_grpc.py tests/collector/test_ingest.py
-    tests/collector/test_settings.py tests/files/test_rows.py tests/hooks/test_transformers.py
+    tests/cli/test_family.py tests/files/test_rows.py tests/hooks/test_transformers.py
 """
 SQL_TESTS = """
     tests/collector/test_views.py tests/collector/test_breakdowns.py tests/dashboards/test_numbers.py
