@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -231,7 +230,7 @@ def test_no_grafana_at_the_address(push):
 
 def test_without_the_extra_it_says_what_to_install(grafana, tmp_path):
     result = moescope(tmp_path, "grafana", "push", "--url", grafana.url)
-    assert re.search(r"pip install .*\[grafana\]", only_message(result))
+    assert "moescope[grafana]" in only_message(result)
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_GRAFANA_URL"), reason="needs TEST_GRAFANA_URL")
