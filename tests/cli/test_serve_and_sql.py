@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
+from inbox import Inbox
 from moescope_collector.data_folder import DataFolder
 from moescope_schema.window import Source
-from support import Collector, environment, free_port, make_window, moescope, only_message
+from support import MOESCOPE, Collector, environment, free_port, make_window, moescope, only_message
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,24 @@ def test_serve_stops_cleanly(tmp_path, stop):
         collector.process.send_signal(stop)
         assert collector.process.wait(30) == 0
     assert [path.name for path in tmp_path.iterdir()] == [collector.data.name]
+
+
+def test_serve_gives_its_addresses_as_json(tmp_path):
+    command = [*MOESCOPE, "serve", "--port", "0", "--json"]
+    with subprocess.Popen(command, env=environment(tmp_path), stdout=subprocess.PIPE) as serve:
+        ready, url = serve.stdout.readline(), DataFolder(tmp_path).collector_url()
+        serve.terminate()
+        assert json.loads(ready + serve.stdout.read()) == {
+            "url": url,
+            "grpc_url": None,
+            "data": str(tmp_path),
+        }
+
+
+def test_a_password_in_the_address_goes_as_basic_login(collector):
+    with Inbox(401) as proxy:
+        collector.run("sql", "SELECT 1", "--collector", proxy.url.replace("//", "//me:p%C3%A4ss@"))
+    assert [each.headers["authorization"] for each in proxy.requests] == ["Basic bWU6cMOkc3M="]
 
 
 def test_hot_shows_the_revision_asked_for(collector, name):

@@ -6,19 +6,20 @@ the owner's, since it can keep ClickHouse busy.
 
 import base64
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
 
-from moescope_collector.api.openapi import OWNER_TOKEN, errors
+from moescope_collector.api.openapi import OWNER_SCHEME, errors
 from moescope_schema.addresses import is_loopback
 
 ASK_BROWSER = 'Basic realm="moescope"'
-NO_TOKEN = errors({401: "No valid token"})
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,40 @@ class Access:
 
     def for_viewers(self) -> dict[str, Any]:
         """The options of a route or router that shows stored data, or anything else of the collector's."""
-
-        async def check(request: Request) -> None:
-            if not self.is_viewer(request.headers):
-                raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", ASK_BROWSER)
-
-        return {"dependencies": [OWNER_TOKEN, Depends(check)], "responses": NO_TOKEN}
+        return _OwnerToken(self.is_viewer, ASK_BROWSER).options()
 
     def for_owner(self) -> dict[str, Any]:
         """As `for_viewers`, for what needs the token even on loopback, and is not for browsers."""
-
-        async def check(request: Request) -> None:
-            if not _offers(request.headers, self.owner_token, as_password=False):
-                raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", "Bearer")
-
-        return {"dependencies": [OWNER_TOKEN, Depends(check)], "responses": NO_TOKEN}
+        return _OwnerToken(
+            lambda headers: _offers(headers, self.owner_token, as_password=False), "Bearer"
+        ).options()
 
     def _is_local(self, headers: Mapping[str, str]) -> bool:
         """The Host header tells a local client from a web page whose name was pointed at loopback."""
-        try:
-            return self.on_loopback and is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname)
-        except ValueError:
-            return False
+        return self.on_loopback and _names_loopback(headers.get("host", ""))
+
+
+class _OwnerToken(HTTPBearer):
+    """One dependency both checks the token and describes it, since each costs every request time."""
+
+    def __init__(self, is_allowed: Callable[[Mapping[str, str]], bool], challenge: str) -> None:
+        super().__init__(**OWNER_SCHEME)
+        self._is_allowed, self._challenge = is_allowed, challenge
+
+    async def __call__(self, request: Request) -> None:
+        if not self._is_allowed(request.headers):
+            raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", self._challenge)
+
+    def options(self) -> dict[str, Any]:
+        return {"dependencies": [Depends(self)], "responses": errors({401: "No valid token"})}
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname)
+    except ValueError:
+        return False
 
 
 def _offers(headers: Mapping[str, str], *accepted: str, as_password: bool = True) -> bool:

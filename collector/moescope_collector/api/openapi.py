@@ -16,15 +16,14 @@ OTLP_ANSWERS = {
     415: "Another Content-Type, or a Content-Encoding other than gzip or deflate",
     503: "Not stored: send it again after Retry-After",
 }
-
-
-def _bearer(name: str, description: str) -> Any:
-    """It only describes the token. `Access` does the checking."""
-    return Depends(HTTPBearer(scheme_name=name, description=description, auto_error=False))
-
-
-OWNER_TOKEN = _bearer("owner", "The owner's token. On loopback, only SQL needs it.")
-INGEST_TOKEN = _bearer("ingest", "It can only send. On loopback, it is not needed.")
+OWNER_SCHEME: dict[str, Any] = {
+    "scheme_name": "owner",
+    "description": "The owner's token. On loopback, only SQL needs it.",
+}
+INGEST_SCHEME: dict[str, Any] = {
+    "scheme_name": "ingest",
+    "description": "It can only send. On loopback, it is not needed.",
+}
 
 
 class Error(BaseModel):
@@ -46,7 +45,10 @@ def otlp_operation(signal: Signal, *media_types: str) -> dict[str, Any]:
     return {
         "name": f"export_{signal.name}",
         "tags": ["ingest"],
-        "dependencies": [INGEST_TOKEN, OWNER_TOKEN],
+        # These only describe the tokens. The route does the checking.
+        "dependencies": [
+            Depends(HTTPBearer(**each, auto_error=False)) for each in (INGEST_SCHEME, OWNER_SCHEME)
+        ],
         "openapi_extra": {"requestBody": {"required": True, **content(request)}},
         "responses": {
             status: {"description": text, **content(reply if status == 200 else "google.rpc.Status")}
