@@ -1,7 +1,7 @@
 """OTLP over gRPC."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -9,18 +9,12 @@ from http import HTTPStatus
 import grpc
 
 from moescope_collector.api.access import Access
-from moescope_collector.api.ingest import (
-    BODY_WAIT_S,
-    SEAT_BYTES,
-    SEAT_WAIT_S,
-    SEATS,
-    UNKNOWN_BYTES,
-    check_sender,
-)
+from moescope_collector.api.ingest import check_sender
 from moescope_collector.errors import UserError
 from moescope_collector.receivers.encodings import MAX_REQUEST_BYTES, RefusedError, from_protobuf
 from moescope_collector.receivers.intake import Intake
 from moescope_collector.receivers.otlp import SIGNALS, Signal
+from moescope_collector.receivers.room import BODY_WAIT_S, SEAT_BYTES, SEAT_WAIT_S, SEATS, UNKNOWN_BYTES, Room
 from moescope_collector.store.clickhouse import Store
 
 CODES = {
@@ -41,7 +35,7 @@ OPTIONS = [
 
 @contextmanager
 def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> Iterator[None]:
-    room = _Room()
+    room = Room()
     with ThreadPoolExecutor(SEATS, "moescope-grpc") as workers:
         services = [_service(store, access, signal, room) for signal in SIGNALS]
         server = grpc.server(workers, services, options=OPTIONS)
@@ -56,40 +50,15 @@ def running_grpc(store: Store, access: Access, address: str, grace_s: float) -> 
             server.stop(grace_s).wait()
 
 
-class _Room:
-    """Bounds the bytes of the requests in hand, as HTTP's does. gRPC tells a size only once it has read."""
-
-    def __init__(self) -> None:
-        self._free_bytes = MAX_REQUEST_BYTES
-        self._freed = threading.Condition()
-
-    @contextmanager
-    def body(self, read: Callable[[], bytes]) -> Iterator[bytes]:
-        with self._freed:
-            if not self._freed.wait_for(lambda: self._free_bytes >= UNKNOWN_BYTES, SEAT_WAIT_S):
-                raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the collector is busy")
-            self._free_bytes -= (held := UNKNOWN_BYTES)
-        try:
-            body = read()
-            self._free(held - len(body))
-            held = len(body)
-            yield body
-        finally:
-            self._free(held)
-
-    def _free(self, size: int) -> None:
-        with self._freed:
-            self._free_bytes += size
-            self._freed.notify(max(0, self._free_bytes // UNKNOWN_BYTES))
-
-
-def _service(store: Store, access: Access, signal: Signal, room: _Room) -> grpc.GenericRpcHandler:
+def _service(store: Store, access: Access, signal: Signal, room: Room) -> grpc.GenericRpcHandler:
     def export(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         intake = Intake(store, signal)
         try:
             with intake.handling():
                 check_sender(access, _headers(context))
-                with room.body(lambda: _read(requests, context)) as body:
+                with room.seat(UNKNOWN_BYTES) as seat:  # gRPC tells a size only once it has read
+                    seat.result(SEAT_WAIT_S)
+                    room.resize(seat, len(body := _read(requests, context)))
                     if stored := intake.take(from_protobuf(body, signal.request)):
                         stored.result()
         except RefusedError as error:

@@ -17,7 +17,6 @@ from google.protobuf.message import DecodeError, Message
 MAX_REQUEST_BYTES = 64 * 2**20  # before and after decompression
 MAX_JSON_BYTES = 16 * 2**20  # it is parsed in Python, into objects many times its size
 MAX_RECORDS = 2**18  # of any kind
-GZIP_MAGIC = b"\x1f\x8b"
 RECORD_DEPTH = 3  # resource, scope, record
 VARINT, WITH_LENGTH, FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 HEX_KEYS = ("traceId", "spanId", "parentSpanId")
@@ -37,10 +36,10 @@ def too_large(cause: str) -> RefusedError:
     return RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause)
 
 
-def decompress(body: bytes) -> bytes:
+def decompress(body: bytes, encoding: str) -> bytes:
     """Undoes gzip or deflate, and stops at the size limit."""
     try:
-        if body.startswith(GZIP_MAGIC):
+        if encoding == "gzip":
             plain, is_whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1), True
         else:
             inflater = zlib.decompressobj()
