@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from moescope_collector.store.database import Database, chunks
-from moescope_collector.store.spans import Span, statements
+from moescope_collector.store.spans import MOST_STARTS, Span, statements
 
-MOST_STARTS = 2048  # in one statement
 LIGHT_CELLS = 2**20  # raw counts that one statement can hold in memory, however it groups them
 WEIGHED_ROWS = 2**18
 
@@ -37,7 +36,7 @@ def batches(database: Database, spans: Iterable[Span], span_s: int, least: int) 
 def _sizes(database: Database, spans: Iterable[Span], span_s: int) -> Counter[int] | None:
     """The raw cells at each start, or None if there are too many to count quickly."""
     sizes = Counter[int]()
-    for chunk in statements(spans, MOST_STARTS):
+    for chunk in statements(spans):
         rows = database.rows("rollups/span_sizes", span_s=span_s, most_rows=WEIGHED_ROWS, **chunk)
         if sum(row["rows"] for row in rows) == WEIGHED_ROWS:
             return None

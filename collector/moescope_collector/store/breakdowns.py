@@ -16,7 +16,7 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
-from moescope_collector.store.batches import MOST_STARTS, batches
+from moescope_collector.store.batches import batches
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
 from moescope_collector.store.pace import Pace
@@ -162,7 +162,7 @@ class Breakdowns:
         # A span whose windows have begun to expire is left alone, or it would lose what they held.
         oldest_s = self._retention.oldest_s() - (level.span_s if level is self._levels[-1] else 0)
         try:
-            for chunk in statements([span for span in spans if span[1] >= oldest_s], MOST_STARTS):
+            for chunk in statements([span for span in spans if span[1] >= oldest_s]):
                 if self._closing.is_set():
                     return False
                 self._compute(level, chunk)
@@ -178,7 +178,7 @@ class Breakdowns:
         comparison = "outdated_spans" if level.from_span_s else "outdated_windows"
         marks = database.read(f"breakdowns/{comparison}", **chunk, **lengths)
         outdated = {(row["model"], row["start"]): row.get("is_placed") for row in marks.to_pylist()}
-        for narrowed in statements(outdated, MOST_STARTS):
+        for narrowed in statements(outdated):
             for query in level.queries:
                 database.run(f"breakdowns/{query}", **narrowed, **lengths)
         for run in runs((span for span, is_placed in outdated.items() if is_placed), level.span_s):

@@ -29,7 +29,7 @@ WRITER_SETTINGS = SETTINGS | {
     "parallel_distributed_insert_select": 0,  # or each shard would roll up only its own rows
     "distributed_ddl_output_mode": "throw_only_active",  # a node that is down catches up later
     "max_partitions_per_insert_block": 0,  # one batch may hold late windows of many days
-    "max_block_size": 512,  # rows of arrays are large: so many stay in the CPU's cache
+    "max_block_size": 1024,  # rows of arrays are large: so many stay in the CPU's cache
 }
 EMBEDDED_WRITER_SETTINGS = WRITER_SETTINGS | {
     "max_threads": 1,  # less CPU in all, and the senders need the other cores

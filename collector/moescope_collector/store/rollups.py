@@ -16,7 +16,7 @@ from typing import Any
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from moescope_collector import monitoring
-from moescope_collector.store.batches import MOST_STARTS, batches
+from moescope_collector.store.batches import batches
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention
 from moescope_collector.store.pace import Pace
@@ -164,7 +164,7 @@ class Rollups:
 
     def _chunks(self, spans: set[Span], span_s: int) -> Iterator[dict[str, Any]]:
         for batch in batches(self._database, aligned(spans, span_s), span_s, STARTS_PER_STATEMENT):
-            for chunk in statements(batch, MOST_STARTS):
+            for chunk in statements(batch):
                 if self._closing.is_set():
                     return
                 yield chunk

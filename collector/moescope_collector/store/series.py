@@ -20,10 +20,8 @@ class SeriesLimit:
     def admit(self, source: Source, experts: int, buckets: tuple[Bucket, ...]) -> None:
         """Raises ValueError if there is no room."""
         phases = {bucket.phase for bucket in buckets} or {""}
-        series, now = (
-            [(source.stored_name, source.revision, experts, phase) for phase in phases],
-            time.monotonic(),
-        )
+        series = [(source.stored_name, source.revision, experts, phase) for phase in phases]
+        now = time.monotonic()
         with self._lock:
             while self._seen and next(iter(self._seen.values())) < now - REMEMBERED_S:
                 self._seen.popitem(last=False)

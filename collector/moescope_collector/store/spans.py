@@ -5,7 +5,7 @@ from typing import Any
 
 from moescope_collector.store.database import chunks
 
-MODELS_PER_STATEMENT = 50  # a server takes a parameter of up to 128 KiB
+MOST_MODELS, MOST_STARTS = 50, 2048  # in one statement: a server takes a parameter of up to 128 KiB
 
 Span = tuple[str, int]  # a model, and a second in it
 
@@ -14,14 +14,14 @@ def aligned(spans: Iterable[Span], span_s: int) -> set[Span]:
     return {(model, second - second % span_s) for model, second in spans}
 
 
-def statements(spans: Iterable[Span], starts_each: int) -> Iterator[dict[str, Any]]:
+def statements(spans: Iterable[Span]) -> Iterator[dict[str, Any]]:
     """Each statement's `models` and `starts`. It takes each model at each start, which does no harm."""
     models: dict[int, list[str]] = {}
     for model, start in spans:
         models.setdefault(start, []).append(model)
-    for starts in chunks(sorted(models), starts_each):
+    for starts in chunks(sorted(models), MOST_STARTS):
         names = sorted({model for start in starts for model in models[start]})
-        for some in chunks(names, MODELS_PER_STATEMENT):
+        for some in chunks(names, MOST_MODELS):
             yield {"models": some, "starts": starts}
 
 
