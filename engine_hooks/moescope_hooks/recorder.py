@@ -154,6 +154,12 @@ class Recorder(Lifecycle):
     def stop_timer(self, layer: int, expert: int | None = None) -> None:
         self._stamp(layer, expert, END)
 
+    @guarded
+    def add_cpu_time(self, layer: int, start_ns: int, end_ns: int) -> None:
+        """In place of the timers, for a layer on the CPU that was timed with `perf_counter_ns`."""
+        if (step := self._step) is not None:
+            step.add_cpu_time(layer, start_ns, end_ns)
+
     @property
     def _step(self) -> Step | None:
         return getattr(self._thread, "step", None)
@@ -193,9 +199,7 @@ class Recorder(Lifecycle):
     def _stamp(self, layer: int, expert: int | None, edge: int) -> None:
         try:
             step = None if is_dynamo_compiling() else getattr(self._thread, "step", None)
-            if step is not None and not dispatch_modes() and backward_pass_id() < 0:  # as in `record`
-                step.stamp(layer, expert, edge)
-            elif step is not None and _is_real_pass():
+            if step is not None and _is_real_pass():
                 with _unobserved():
                     step.stamp(layer, expert, edge)
         except Exception as error:

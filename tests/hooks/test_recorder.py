@@ -269,3 +269,9 @@ recorder.record(0, torch.tensor([[1]]))
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     assert collector.counts(name, 1, 2).tolist() == [[0, 1]]
+
+
+def test_a_mistake_in_a_timer_is_a_fault_and_is_not_raised(recorder):
+    with recorder.step(), recorder.timed(7):
+        pass
+    assert "layer 7 is not one of" in str(recorder.fault)

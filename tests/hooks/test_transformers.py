@@ -253,7 +253,7 @@ def test_identity_is_passed_on(collector, name):
     [
         "counting.cpu.CpuCounter.fold",
         "counting.step.Step.add",
-        "counting.step.Step.stamp",
+        "counting.step.Step.add_cpu_time",
         "counting.step.Step.is_timed",
         "adapters.transformers.passes.find_padding",
         "adapters.transformers.generation._reporting",

@@ -303,3 +303,16 @@ def test_what_cannot_be_counted_is_refused_by_name(build, message):
     model = build()
     with pytest.raises(UnsupportedModelError, match=message):
         instrument(model)
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "llama4_text"])
+def test_a_layers_time_is_that_of_its_own_experts(family, collector, name, select, monkeypatch):
+    now_ns, model = [1], tiny_model(family)
+    for clock in ("time", "moescope_hooks.adapters.transformers.passes"):
+        monkeypatch.setattr(f"{clock}.perf_counter_ns", lambda: now_ns[0])
+    for path, module in model.named_modules():
+        took_ns = 1000 * (int(path.split(".")[2]) + 1) if path.endswith(".experts") else 0
+        module.register_forward_hook(lambda *_, took_ns=took_ns: now_ns.append(now_ns.pop() + took_ns))
+    with instrument(model, model=name, endpoint=collector.url):
+        model(**padded_batch())
+    assert select("layer_idx, latency_us", "moe_layer_audit") == [(0, 1), (1, 2), (2, 3)]

@@ -31,6 +31,9 @@ class Clock(ABC):
             self._expert_stamps = self._blank(2 * self._shape.layers * self._shape.experts)
         self._write(self._expert_stamps, 2 * (row * self._shape.experts + int(expert)) + edge)
 
+    def set_span(self, row: int, start_ns: int, end_ns: int) -> None:
+        self._layer_stamps[2 * row + START], self._layer_stamps[2 * row + END] = start_ns, end_ns
+
     def finish(self) -> Timing | None:
         layers = self._as_tensor(self._layer_stamps).view(-1, 2)
         if self._expert_stamps is None:

@@ -62,7 +62,8 @@ class CpuCounter:
             tensor = tensor.detach().contiguous()
         memory = _memory_at(address_of(tensor))  # after `numpy()`, the model could no longer resize it
         if size < MIN_BYTES_TO_NARROW or tensor.dtype != torch.int64:
-            return memory[:size]
+            copy: bytes = memory[:size]
+            return copy
         # Fresh memory is most of a long step's cost, and ids need a byte or two of their eight.
         ids = np.ndarray(tensor.shape, np.uint64, memory)  # as unsigned, a negative id is huge
         return ids.astype(np.min_scalar_type(largest) if (largest := ids.max()) < 2**16 else np.int64)

@@ -8,6 +8,7 @@ from moescope_hooks.counting.clock import Clock
 from moescope_hooks.counting.counter import Counter
 from moescope_hooks.counting.ledger import Ledger
 from moescope_hooks.counting.run import Picks, Run, Tokens
+from moescope_hooks.counting.totals import CPU
 
 Tensor = torch.Tensor
 
@@ -96,6 +97,10 @@ class Step:
         row = self._ledger.row(layer)
         if (counter := self._ledger.likely_counter(row)) and (clock := self._clock_on(counter)):
             clock.stamp(row, expert, edge)
+
+    def add_cpu_time(self, layer: int, start_ns: int, end_ns: int) -> None:
+        if clock := self._clock_on(self._counter_on(CPU)):
+            clock.set_span(self._ledger.row(layer), start_ns, end_ns)
 
     def is_timed(self) -> bool:
         clocks = [self._clock_on(counter) for counter in self._ledger.counters.values()]

@@ -3,6 +3,7 @@
 import random
 import threading
 from collections.abc import Callable
+from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class Passes:
         self._ran_on_cpu = self._has_compiled_layers = False
         self._depth = _depth_of(stack.module)
         # Of the pass under way. `picks`: a (layer, Picks) for each that has run eagerly, or None between
-        # passes. `is_timed`.
+        # passes. `is_timed`. `cpu_times`: a (layer, start, end) for each that the shortcut has timed.
         self._thread = threading.local()
 
     def attach(self, patches: Patches) -> None:
@@ -63,7 +64,7 @@ class Passes:
                 padding = self._labels.describe_when_run(padding, phase)
         self._recorder.begin_step(padding, phase)
         self._thread.is_timed = not is_dynamo_compiling() and self._should_time()
-        self._thread.picks = []
+        self._thread.picks, self._thread.cpu_times = [], []
 
     def _should_time(self) -> bool:
         is_sampled = not self._ran_on_cpu or _sampler.random() < CPU_TIMED_SHARE
@@ -105,12 +106,17 @@ class Passes:
             return output
 
         def shortcut(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
-            """All its work comes before the call, which empties the caches again."""
+            """For the usual layer. Its work comes before the call, which empties the caches again."""
             picks = None if is_dynamo_compiling() else getattr(thread, "picks", None)
-            if picks is None or thread.is_timed or len(args) < 3:
+            if picks is None or len(args) < 3 or (thread.is_timed and not getattr(args[1], "is_cpu", False)):
                 return wrapper(call, module, args, kwargs)
             picks.append((layer, args[1:3]))
-            return call(module, *args, **kwargs)
+            if not thread.is_timed:
+                return call(module, *args, **kwargs)
+            started = perf_counter_ns()
+            output = call(module, *args, **kwargs)
+            thread.cpu_times.append((layer, started, perf_counter_ns()))
+            return output
 
         return shortcut if probe.is_given_picks else wrapper
 
@@ -120,6 +126,8 @@ class Passes:
             return
         for layer, found in picks:
             self._recorder.record(layer, *found)
+        for span in self._thread.cpu_times:
+            self._recorder.add_cpu_time(*span)
         self._recorder.end_step(completed=output is not None)
         if output is not None and not is_dynamo_compiling():
             self._ran_on_cpu = bool(picks) and picks[0][1][0].is_cpu
