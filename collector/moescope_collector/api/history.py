@@ -1,19 +1,16 @@
 """The route that gives a model's routing over time, as arrays."""
 
 import io
-from http import HTTPStatus
 from typing import Annotated, Any
 
 import numpy as np
-from clickhouse_connect.driver.exceptions import ClickHouseError
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from moescope_collector.analysis.spans import DEFAULT_SPANS, Routing
 from moescope_collector.api.access import Access
 from moescope_collector.api.imports import import_routes
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import Model, Phase, Revision, Until, unavailable
-from moescope_collector.errors import UserError
+from moescope_collector.api.queries import Model, Phase, Revision, Until
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.history import find_routing
 from moescope_schema.imports import LAST_SECOND
@@ -44,14 +41,9 @@ def history_routes(store: Store, access: Access) -> APIRouter:
         It holds `counts [spans, layers, experts]`, `timestamps [spans]`, `layer_ids [layers]`, `model`,
         `revision` and `notes`; and where there are any, `gate_sums` and `drops`.
         """
-        try:
-            routing = find_routing(
-                store, model, revision, phase, since, until, replica=replica, max_spans=max_spans or None
-            )
-        except UserError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        routing = find_routing(
+            store, model, revision, phase, since, until, replica=replica, max_spans=max_spans or None
+        )
         return Response(_as_npz(routing), media_type=NPZ)
 
     router.include_router(import_routes(store, access))

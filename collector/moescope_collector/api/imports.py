@@ -1,15 +1,11 @@
 """The routes that begin, pace and end an import. Its windows go to /v1/logs."""
 
-from http import HTTPStatus
 from typing import Annotated
 
-from clickhouse_connect.driver.exceptions import ClickHouseError
-from fastapi import APIRouter, Body, HTTPException
+from fastapi import APIRouter, Body
 
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import unavailable
-from moescope_collector.errors import UserError
 from moescope_collector.store import imports
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.imports import MAX_MODELS, Claim, Offer
@@ -27,27 +23,16 @@ def import_routes(store: Store, access: Access) -> APIRouter:
     @router.post("", responses=away | refused, max_body_size=MAX_BODY_BYTES)
     def begin_import(offers: Offers) -> list[Claim]:
         """Says where each model of a file goes, and whether it is there already."""
-        try:
-            return imports.claim(store, offers)
-        except UserError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        return imports.claim(store, offers)
 
     @router.post("/wait", responses=away)
     def wait_for_rollups() -> None:
         """Answers once the rollups hold what was sent. An import that ran ahead would hold up live alerts."""
-        try:
-            store.rollups.catch_up()
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        store.rollups.catch_up()
 
     @router.post("/end", responses=away, max_body_size=MAX_BODY_BYTES)
     def end_import(offers: Offers) -> None:
         """Notes that all their windows are stored."""
-        try:
-            imports.complete(store, offers)
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        imports.complete(store, offers)
 
     return router

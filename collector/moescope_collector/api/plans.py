@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from typing import Annotated, Any
 
-from clickhouse_connect.driver.exceptions import ClickHouseError
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,7 +18,7 @@ from moescope_collector.analysis.placement.traffic import as_history
 from moescope_collector.analysis.spans import Routing
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import Until, unavailable
+from moescope_collector.api.queries import Until
 from moescope_collector.errors import UserError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.history import find_routing
@@ -94,7 +93,7 @@ def plan_routes(store: Store, access: Access) -> APIRouter:
     @router.post("", **planning)
     def make_plan(request: PlanRequest) -> PlanResponse:
         """A placement, and whether it is worth applying. Nothing is stored or changed."""
-        with turn.taken(), _as_http_errors():
+        with turn.taken():
             routing, serving = _traffic(store, request)
             names = {"gpus", "slots", "nodes", "groups", "from_scratch", "max_moves", "hold_out", "layers"}
             advice = advise_replica(
@@ -111,7 +110,7 @@ def plan_routes(store: Store, access: Access) -> APIRouter:
     @router.post("/sweep", **planning)
     def sweep_sizes(request: SweepRequest) -> Sweep:
         """The balance at each number of GPUs and spare slots, and which to buy."""
-        with turn.taken(), _as_http_errors():
+        with turn.taken():
             routing, serving = _traffic(store, request)
             result = sweep(
                 routing.history,
@@ -135,8 +134,7 @@ def plan_routes(store: Store, access: Access) -> APIRouter:
         replica: Annotated[str | None, Query(description="By default, one that still runs")] = None,
     ) -> Serving:
         """A replica's plan in force, its tokens in a step, and the share of its time in MoE layers."""
-        with _as_http_errors():
-            return read_serving(store, model, revision, experts, replica, since, until)
+        return read_serving(store, model, revision, experts, replica, since, until)
 
     return router
 
@@ -157,16 +155,6 @@ class Turn:
                     raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, busy, {"Retry-After": "1"})
                 held.callback(lock.release)
             yield
-
-
-@contextmanager
-def _as_http_errors() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
-    except ClickHouseError as error:
-        raise unavailable(error) from None
 
 
 def _traffic(store: Store, source: Source) -> tuple[Routing, Serving]:
