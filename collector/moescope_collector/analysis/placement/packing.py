@@ -18,6 +18,7 @@ from moescope_collector.analysis.placement.geometry import EMPTY, Floats, Ids
 PARTNERS = (1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 8, 11, 11)
 FIRST_CAUTION, LAST_CAUTION = 0.1, 1e-3  # how much a change of load counts, beside the load itself
 MAX_OFFERS = 12  # of a GPU's slots, in one round
+FEW_GPUS = 8
 MOST_DISCOUNTED = 4  # copies. Past that, a larger discount would starve the hottest experts
 FILLS_A_GPU = 0.6  # of its fair load: a copy this busy sets the peak, so its claim is never discounted
 
@@ -46,10 +47,14 @@ def pack(loads: Grid, gpus: int, slots: int, group_size: int, copy_discount: flo
     cells = held + np.arange(rows).repeat(gpus) * experts
     hands = Hands(held, shares.take(cells), (shares * np.sqrt(loads, dtype=np.float32)).take(cells))
     if gpus > 1 and len(held) > 2:  # two to a GPU, the deal cannot be bettered
-        rounds = np.repeat(PARTNERS, 1 + (len(held) > 8) + (len(held) > 24))  # more slots take more swaps
+        repeats = 1 + (len(held) > 8) + (len(held) > 24)  # more slots take more swaps
+        rounds = np.repeat(PARTNERS, repeats)
+        # A round costs the square of its offers. With many GPUs to trade with, fewer of them do as well.
+        stride = max(repeats if gpus > FEW_GPUS else 1, -(-len(held) // MAX_OFFERS))
         cautions = np.geomspace(FIRST_CAUTION, LAST_CAUTION / len(held) ** 2, len(rounds))
         for turn, (partners, caution) in enumerate(zip(rounds.tolist(), cautions.tolist(), strict=True)):
-            _trade(hands, _match(hands, gpus, min(partners, gpus - 1), turn), group_size, caution, turn)
+            pairs = _match(hands, gpus, min(partners, gpus - 1), turn)
+            _trade(hands, pairs, slice(turn % stride, None, stride), group_size, caution)
     return held.T.reshape(rows, slots).astype(np.intp)
 
 
@@ -97,11 +102,9 @@ def _match(hands: Hands, gpus: int, partners: int, turn: int) -> Ids:
     return np.asarray(lightest_first[ranks].reshape(2, partners, -1))
 
 
-def _trade(hands: Hands, pairs: Ids, group_size: int, caution: float, turn: int) -> None:
+def _trade(hands: Hands, pairs: Ids, offers: slice, group_size: int, caution: float) -> None:
     """Each heavy GPU makes its best swap with one of its partners, in place."""
     per_gpu, columns = hands.experts.shape
-    stride = -(-per_gpu // MAX_OFFERS)
-    offers = slice(turn % stride, None, stride)
     arrays: tuple[NDArray[Any], ...] = (hands.experts, hands.loads, hands.heats)
     experts, loads, heats = (each.take(pairs, axis=1) for each in arrays)  # [slots of a GPU, *pairs.shape]
 
