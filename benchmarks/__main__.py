@@ -6,11 +6,10 @@ in bold if it misses its goal. The exit status is 1 if a case failed or gave a w
 
 import argparse
 import math
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.common.services import new_process
 from benchmarks.common.workloads import WORKLOADS
 from benchmarks.speed.bench import run
 from benchmarks.speed.table import print_table
@@ -52,7 +51,7 @@ def main():
         figures = columns[f"{name}, shrunk" if options.quick else workload.title] = {}
         for groups in PROCESSES:
             if chosen := [group for group in groups if group in options.groups]:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                with new_process() as process:
                     figures |= process.submit(run, chosen, workload, options, len(columns) == 1).result()
     print_table(columns)
     return any(math.isnan(figure.seconds) for figures in columns.values() for figure in figures.values())

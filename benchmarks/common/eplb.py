@@ -1,4 +1,4 @@
-"""The planner's baseline: EPLB, as vLLM or SGLang ships it."""
+"""The planner's baseline: EPLB, as vLLM or SGLang ships it, and how plans are scored."""
 
 import importlib
 import itertools
@@ -7,6 +7,8 @@ import types
 from pathlib import Path
 
 import torch
+
+from moescope_schema.balance import even_slot_loads, gpu_loads
 
 ENGINES = Path(__file__).parents[2] / ".engines"
 POLICIES = {"vllm/distributed/eplb/policy": "default", "sglang/srt/eplb/eplb_algorithms": "deepseek"}
@@ -25,6 +27,16 @@ def find_eplb(folder=None):
             engine = inside.partition("/")[0]
             return engine, _caller(engine, importlib.import_module(f"engine_policy.{name}"))
     return None
+
+
+def peaks(counts, plan, gpus):
+    """`[layers]`: the busiest GPU's load over the mean."""
+    loads = gpu_loads(even_slot_loads(counts, plan), gpus)
+    return loads.max(axis=1) / loads.mean(axis=1)
+
+
+def excess(counts, plan, gpus):
+    return peaks(counts, plan, gpus).mean() - 1
 
 
 def _caller(engine, policy):

@@ -1,6 +1,7 @@
-"""A collector, a Redis and a webhook of the benchmark's own, all on loopback."""
+"""What a benchmark starts: a process, and a collector, a Redis and a webhook, all on loopback."""
 
 import json
+import multiprocessing
 import os
 import re
 import resource
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -33,6 +35,11 @@ REDIS_SERVER = shutil.which("redis-server", path=f"{Path(sys.executable).parent}
 def environment(**settings):
     inherited = {name: value for name, value in os.environ.items() if not LEFT_OUT.match(name)}
     return inherited | {f"MOESCOPE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def new_process():
+    """An executor whose work leaves nothing in this process's memory, and finds nothing of it."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def free_port():

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.eplb import find_eplb
+from benchmarks.common.eplb import excess, find_eplb, peaks
 from benchmarks.common.markdown import row, table
 from benchmarks.common.routing import skewed_shares
 from moescope_collector.analysis.placement import place
 from moescope_collector.files import read_routing
-from moescope_schema.balance import even_slot_loads, gpu_loads
 
 FLAT = [(gpus, 288) for gpus in (8, 16, 32, 48, 72)]  # GPUs, slots, and then nodes and groups
 HARD = [(144, 288), (320, 320), (32, 256), (16, 288, 2, 8), (32, 288, 4, 8), (64, 320, 8, 8)]
@@ -41,15 +40,6 @@ def read_loads(folder, random):
         return (shares * by_group * random.lognormal(0, 0.2, shares.shape) * 1e7).round()
 
     return {f"made-up_{number}": changed() for number in range(3)}
-
-
-def peaks(counts, plan, gpus):
-    loads = gpu_loads(even_slot_loads(counts, plan), gpus)
-    return loads.max(axis=1) / loads.mean(axis=1)
-
-
-def excess(counts, plan, gpus):
-    return peaks(counts, plan, gpus).mean() - 1
 
 
 def balance(counts, plan, gpus):

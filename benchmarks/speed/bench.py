@@ -53,8 +53,11 @@ class Bench:
         rounds = 0 if self.is_quick else rounds
         return take_turns(*contenders, rounds=rounds, budget_s=budget_s, clock=clock or self.clock(server))
 
-    def compare(self, row, ours, baseline=None, *, check, server=None, rounds=5, **options):
-        """`check` is given each answer of ours. The memory is the server's, or else this process's."""
+    def compare(self, row, ours, baseline=None, *, check, server=None, rounds=5, note=None, **options):
+        """`check` is given each answer of ours, and `note` one of each contender's.
+
+        The memory is the server's, or else this process's.
+        """
         if not self.wants(row):
             return
         with self.case(row):
@@ -64,7 +67,8 @@ class Bench:
             for answer in mine.answers:
                 assert check(answer), f"a wrong answer: {answer!r:.500}"
             most = max(filter(None, peaks.answers), default=None)
-            self.report(row, mine.median, theirs[0].median if theirs else None, most)
+            text = note(*(each.answers[-1] for each in (mine, *theirs))) if note else ""
+            self.report(row, mine.median, theirs[0].median if theirs else None, most, text)
 
     def report(self, row, *values):
         if self.wants(row):

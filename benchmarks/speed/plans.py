@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common.eplb import find_eplb
+from benchmarks.common.eplb import excess, find_eplb
 from benchmarks.common.markdown import progress
 from benchmarks.common.routing import skewed_shares
 from benchmarks.common.services import empty_collector
@@ -25,7 +25,10 @@ def measure(bench):
 
     def compare(row, ours, options, **timing):
         theirs = eplb and partial(eplb, counts, gpus, slots, **options)
-        bench.compare(row, ours, theirs, check=holds_every_expert, rounds=15, **timing)
+        bench.compare(row, ours, theirs, check=holds_every_expert, note=quality, rounds=15, **timing)
+
+    def quality(*plans):
+        return "excess load " + " / ".join(f"{excess(counts, np.asarray(plan), gpus):.2g}" for plan in plans)
 
     def holds_every_expert(plan):
         return np.shape(plan) == (size.layers, slots) and all(len(set(row)) == size.experts for row in plan)

@@ -130,7 +130,7 @@ class Stored:
             tables = reader.query(ROLLUP_TIMES).result_rows
 
         def insert(statement):
-            store.database.change_schema([f"{statement} SETTINGS max_block_size = 1024"])
+            store.database.change_schema([f"{statement} SETTINGS max_block_size = 1024, max_threads = 2"])
 
         def copy(spans, first_s, length_s, shifts_s):
             for table, times in tables:
