@@ -51,6 +51,7 @@ def measure(bench):
 
 def one_file(bench, collector, rows, path, picks, load):
     experts = bench.workload.experts if path.suffix == ".npy" else None  # or 8 of them could pass for top-k
+    exec(load.partition(";")[0])  # the import, which could use up the time for rounds
     bench.compare(
         rows[0],
         lambda: read_routing(path, experts=experts, max_spans=64).counts.sum(),
