@@ -154,6 +154,12 @@ def test_counters_that_reset(select, post_points, points, total):
     assert select("sum(token_count)") == [(total,)]
 
 
+def test_a_requests_path_holds_only_the_latest_build_of_its_window(select, post_points):
+    for expert in (0, 1, 0):
+        post_points(point(5, 10, started_s=20, expert=expert, request_id="r"), temporality=DELTA)
+    assert select("expert_idx, tokens, gate", "moe_request_path") == [(0, 5, None), (1, 5, None)]
+
+
 def test_one_export_may_be_split_and_resent(select, post_points):
     points = [point(n + 1, 10, started_s=20, layer=n // 4, expert=n % 4) for n in range(8)]
     for part in (points[:3], points[2:], points[5:6]):

@@ -44,15 +44,26 @@ FROM
     WHERE token_count > 0 OR dropped > 0
 );
 
--- The experts that one sampled request went to.
+-- The experts that one sampled request went to. Under FINAL, the arrays of other requests would be read too.
 CREATE OR REPLACE VIEW moe_request_path AS
 SELECT
-    model, revision, request_id, tenant, phase, layer_idx, expert_idx,
+    CAST(model, 'String') AS model, revision, request_id, tenant, phase, layer_idx, expert_idx,
     sum(token_count) AS tokens,
-    avgWeighted(gate_score, toFloat64(token_count)) AS gate,  -- whole weights would truncate the scores
+    -- Whole weights would truncate the scores.
+    avgWeighted(if(is_gated AND token_count > 0, reinterpretAsFloat32(bits), NULL), toFloat64(token_count)) AS gate,
     min(timestamp) AS first_seen
-FROM moe_expert_trace
-WHERE request_id != ''
+FROM
+(
+    SELECT
+        model, revision, request_id, tenant, phase, layer_idx, experts, timestamp,
+        argMax(token_counts, version) AS taken, argMax(dropped_counts, version) AS drops,
+        argMax(has_gates, version) AS is_gated, argMax(gate_bits, version) AS gates
+    FROM layer_loads
+    WHERE request_id != ''
+    GROUP BY model, revision, request_id, tenant, phase, layer_idx, experts, timestamp, stream, sequence, bucket
+)
+ARRAY JOIN range(experts) AS expert_idx, taken AS token_count, gates AS bits, arrayResize(drops, experts) AS dropped
+WHERE token_count > 0 OR dropped > 0
 GROUP BY model, revision, request_id, tenant, phase, layer_idx, expert_idx;
 
 CREATE OR REPLACE VIEW moe_tenants AS
