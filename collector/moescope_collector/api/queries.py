@@ -47,20 +47,17 @@ def query_routes(store: Store, access: Access) -> APIRouter:
         later: Annotated[bool, Query(description="Whether to score a hot list on later traffic")] = False,
     ) -> RoutingReport:
         """The hottest (layer, expert) pairs of a model, and on request every cell."""
-        try:
-            return routing_report(
-                store,
-                model,
-                last_s,
-                limit,
-                with_heatmap=heatmap,
-                with_later=later,
-                revision=revision,
-                phase=phase,
-                until=until,
-            )
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        return routing_report(
+            store,
+            model,
+            last_s,
+            limit,
+            with_heatmap=heatmap,
+            with_later=later,
+            revision=revision,
+            phase=phase,
+            until=until,
+        )
 
     @raw.post("/sql", response_class=Response, responses=SQL_RESPONSES, max_body_size=MAX_SQL_REQUEST_BYTES)
     def run_sql(request: SqlRequest) -> Response:
@@ -71,8 +68,8 @@ def query_routes(store: Store, access: Access) -> APIRouter:
             return Response(store.run_sql(statement, request.format), media_type="application/octet-stream")
         except BusyError as error:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
-        except OperationalError as error:
-            raise unavailable(error) from None
+        except OperationalError:  # ClickHouse is away, which is not the statement's fault
+            raise
         except (ClickHouseError, SqlRefusedError) as error:
             raise HTTPException(HTTPStatus.BAD_REQUEST, explain(error)) from None
 
