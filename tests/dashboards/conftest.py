@@ -30,13 +30,19 @@ def everything(fleet):
     return scope | {"replica": [], "phase": [], "layer": [], "tenant": [], "request": ""}
 
 
+@pytest.fixture(scope="module")
+def reader(store):
+    with closing(PanelReader(store.database)) as opened:
+        yield opened
+
+
 @pytest.fixture
-def read(store, everything):
+def read(reader, everything):
     """A query's result as the collector reads it; by default over all of the fleet."""
 
     def read(name, **chosen):
-        with closing(PanelReader(store.database)) as reader:  # a new one, which remembers no earlier data
-            return reader.table(Query(query=f"panels/{name.removeprefix('panels/')}"), everything | chosen)
+        reader._frame_in_second.cache_clear()  # the test may have stored more within that second
+        return reader.table(Query(query=f"panels/{name.removeprefix('panels/')}"), everything | chosen)
 
     return read
 
