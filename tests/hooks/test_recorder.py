@@ -93,6 +93,19 @@ def test_a_cpu_model_may_reuse_its_buffer(recorder, stored):
     assert stored() == [[2, 0, 0, 0], [0, 0, 0, 2]]
 
 
+def test_long_steps_of_several_threads_keep_their_own_copies(recorder, stored):
+    def serve(expert):
+        ids = torch.tensor([expert, (expert + 1) % 4]).repeat(100_001, 1)
+        for _ in range(1 + expert):
+            with recorder.step():
+                for layer in range(2):
+                    recorder.record(layer, ids, torch.ones(ids.shape))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(serve, range(4)))
+    assert stored() == [[100_001 * steps for steps in (5, 3, 5, 7)]] * 2
+
+
 def test_a_cpu_model_may_reuse_its_padding(recorder, stored):
     padding = torch.tensor([True, False])
     for layer in range(2):

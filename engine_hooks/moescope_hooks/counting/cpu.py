@@ -1,6 +1,7 @@
 """Counting on the CPU. The model's thread only queues folds, and the sender's thread runs them."""
 
 import ctypes
+import math
 import sys
 import threading
 import time
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from moescope_hooks.counting.buckets import Batch
 from moescope_hooks.counting.clock import Clock, Timing
@@ -23,7 +24,9 @@ from moescope_hooks.counting.totals import CPU, NO_PICK, Reading, Shape, Totals
 # Past either, the model's thread runs the oldest folds itself. A CPU serves less than this in a window.
 MAX_QUEUED_FOLDS = 256
 MAX_QUEUED_PICKS = 2**22
-MIN_BYTES_TO_NARROW = 2**16
+LONG_BYTES = 2**16  # of one tensor
+MIN_WORDS_IN_BLOCK = 2**14
+BLOCK_WORDS = 2**21  # 16 MiB: so large that NumPy asks for huge pages
 
 _memory_at: Callable[[int], Any] = (ctypes.c_char * sys.maxsize).from_address  # a slice of it is a copy
 
@@ -50,23 +53,25 @@ class CpuCounter:
         self._queue_lock = threading.Lock()
         self._queue: deque[tuple[int, Callable[[], None]]] = deque()  # each fold's picks, and the fold
         self._queued_picks = 0
+        self._block = np.empty(0, np.int64)  # what is left of it
 
     def is_capturing(self) -> bool:
         return False
 
-    def hold(self, tensor: torch.Tensor) -> bytes | NDArray[Any]:
-        """A copy, which is safe from a model that reuses its buffers. It takes a third of `clone`'s time."""
+    def hold(self, tensor: torch.Tensor) -> Any:
+        """A copy, which is safe from a model that reuses its buffers: its bytes, or an array of its ids."""
         if not (size := tensor.nbytes):
             return b""
         if not tensor.is_contiguous():
             tensor = tensor.detach().contiguous()
         memory = _memory_at(address_of(tensor))  # after `numpy()`, the model could no longer resize it
-        if size < MIN_BYTES_TO_NARROW or tensor.dtype != torch.int64:
-            copy: bytes = memory[:size]
-            return copy
-        # Fresh memory is most of a long step's cost, and ids need a byte or two of their eight.
-        ids = np.ndarray(tensor.shape, np.uint64, memory)  # as unsigned, a negative id is huge
-        return ids.astype(np.min_scalar_type(largest) if (largest := ids.max()) < 2**16 else np.int64)
+        if size < LONG_BYTES:
+            return memory[:size]  # in a third of `clone`'s time
+        if tensor.dtype != torch.int64:
+            return self._copy(np.ndarray((size,), np.uint8, memory), np.uint8).data
+        # Ids need a byte or two of their eight. As unsigned, a negative one is huge.
+        ids = np.ndarray(tensor.shape, np.uint64, memory)
+        return self._copy(ids, np.min_scalar_type(largest) if (largest := ids.max()) < 2**16 else np.int64)
 
     def clock(self) -> CpuClock:
         return CpuClock(self._shape)
@@ -107,6 +112,19 @@ class CpuCounter:
             self._run_oldest()
         with self._lock:
             return self._flat[: self._shape.size(buckets())].copy()
+
+    def _copy(self, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+        """Large copies share blocks, or page faults would be most of a long step's cost."""
+        words = math.ceil(values.size * np.dtype(dtype).itemsize / 8)
+        if words < MIN_WORDS_IN_BLOCK:
+            return values.astype(dtype)
+        with self._queue_lock:
+            if len(self._block) < words:
+                self._block = np.empty(max(words, BLOCK_WORDS), np.int64)
+            room, self._block = self._block[:words], self._block[words:]
+        copy = np.ndarray(values.shape, dtype, room)
+        copy[...] = values
+        return copy
 
     def _run_oldest(self) -> None:
         with self._lock:

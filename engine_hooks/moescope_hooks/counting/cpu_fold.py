@@ -12,7 +12,7 @@ from moescope_hooks.counting.clock import END, START, Timing
 from moescope_hooks.counting.run import Run, Tokens
 from moescope_hooks.counting.totals import CPU, GATE_LIMIT, GATE_SCALE, NO_PICK, Reading, Shape, Totals
 
-PICKS_PER_PASS = 2**16  # keeps the temporaries of a long prefill in cache
+PICKS_PER_PASS = 2**15  # keeps the temporaries of a long prefill in cache
 PICKS_PER_CELL_TO_PACK = 4  # with fewer, unpacking every cell costs more than packing saves
 
 Mask = NDArray[np.bool_]
@@ -113,11 +113,11 @@ def _stacked(held: list[Any], dtype: torch.dtype | None, shape: torch.Size, real
     """`[layers, real tokens, width]` of what `CpuCounter.hold` made, or None."""
     if dtype is None:
         return None
-    if isinstance(held[0], bytes):
+    if isinstance(held[0], np.ndarray):
+        array = np.array(held)
+    else:
         stacked = torch.frombuffer(bytearray().join(held), dtype=dtype)
         array = (stacked.float() if dtype.is_floating_point else stacked).numpy().reshape(-1, *shape)
-    else:
-        array = np.array(held)
     return array if len(real) == shape[0] else array.take(real, axis=1)
 
 
