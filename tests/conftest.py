@@ -57,11 +57,11 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def new_recorder(collector, name):
-    """Makes recorders of one model, by default with one layer of four experts."""
+    """Makes recorders of one model, by default with one layer of four experts, and a single window."""
     from moescope_hooks import Recorder
 
     with ExitStack() as stack:
-        defaults = {"model": name, "layers": 1, "experts": 4, "endpoint": collector.url}
+        defaults = {"model": name, "layers": 1, "experts": 4, "endpoint": collector.url, "window_s": 3600}
         yield lambda **options: stack.enter_context(Recorder(**defaults | options))
 
 
