@@ -1,5 +1,7 @@
 """TelemetryBroken, GpuImbalance, SlowRank and blame, with no store."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -264,3 +266,18 @@ def test_a_memory_comes_back_as_it_was_stored():
     assert sightings == monitor.take_sightings(1200)
     assert {each.finding.rule for each in sightings} >= {"SlowRank", "GpuImbalance"}
     assert vars(again.memory) | {"routed": None} == vars(monitor.memory) | {"routed": None}
+
+
+def test_a_memory_that_the_first_release_stored_goes_on_with_no_warm_up():
+    """It is that of the test above."""
+    stored = memory.from_bytes(Path(__file__).with_name("rule-memory-1.zip").read_bytes())
+    monitor = Monitor("m", stored, AlertSettings())
+
+    def firing(now_s):
+        return {each.finding.rule for each in monitor.take_sightings(now_s) if each.finding.is_confirmed}
+
+    assert firing(1200) == {"RoutingDrift", "SlowRank", "GpuImbalance"}
+    for start_s in range(1200, 1230, 10):
+        assert "RoutingDrift" in firing(start_s)
+        assert monitor.judge_routing("decode", Span(start_s, np.arange(2), np.full((2, 10), 1000.0)), start_s)
+    assert "RoutingDrift" not in firing(1230)

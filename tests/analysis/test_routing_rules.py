@@ -11,7 +11,9 @@ from hypothesis.extra.numpy import arrays
 from moescope_collector.alerts.backtest import FileBacktest
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
-from moescope_collector.analysis.rules.routing import Thresholds, from_bytes, judge, pinned, to_bytes
+from moescope_collector.analysis.rules.routing import judge, pinned
+from moescope_collector.analysis.rules.thresholds import Thresholds
+from moescope_collector.analysis.rules.watch import from_bytes, to_bytes
 from texts import Texts
 
 DEFAULTS = Thresholds()
@@ -80,6 +82,29 @@ def test_a_handful_of_requests_that_last_for_minutes_are_no_drift(texts):
     assert Timeline().play(starts[first : first + 12].sum(axis=0) for first in range(488)) == []
 
 
+def lasting(texts, count, at_once, windows_each, **mix):
+    """So many requests at once, each of which goes on into the next window by chance."""
+    requests = [texts.window(1, **mix) for _ in range(at_once)]
+    for _ in range(count):
+        ended = texts.random.random(at_once) < 1 / windows_each
+        requests = [
+            texts.window(1, **mix) if ends else each for each, ends in zip(requests, ended, strict=True)
+        ]
+        yield sum(requests)
+
+
+@pytest.mark.parametrize(("at_once", "windows_each"), [(3, 12), (5, 3), (12, 30)])
+def test_one_odd_request_among_a_few_is_no_drift(texts, at_once, windows_each):
+    windows = lasting(texts, 700, at_once, windows_each, prose=0.9, code=0.08, repeated=0.02)
+    assert Timeline().play(windows) == []
+
+
+def test_a_change_that_outlasts_a_few_requests_is_a_drift(texts):
+    timeline = Timeline()
+    assert timeline.play(lasting(texts, 150, 8, 4, prose=1)) == []
+    assert [rule for _, rule in timeline.play(lasting(texts, 20, 8, 4, code=1))] == ["RoutingDrift"]
+
+
 def test_the_favourites_of_a_few_long_requests_are_not_hot_experts():
     random = np.random.default_rng(0)
     requests = random.poisson(3 * random.lognormal(0, 1.2, (400, 6, 256))).astype(float)
@@ -120,7 +145,7 @@ def test_slow_drift_fires_and_a_daily_round_does_so_only_once(texts, warm):
         return (texts.window(300, prose=1 - part, code=part) for part in np.linspace(start, end, 500))
 
     warm.thresholds = Thresholds(drift_bits=1, new_normal_s=300)  # so that only the slow test can fire
-    events = warm.play(ramp(0, 0.4))
+    events = warm.play([*ramp(0, 0.4), *texts.windows(30, 300, prose=0.6, code=0.4)])
     assert [event[1] for event in events[:2]] == ["RoutingDrift", "new normal"]
     assert warm.play([*ramp(0.4, 0), *ramp(0, 0.4)]) == []
 

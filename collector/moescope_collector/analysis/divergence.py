@@ -91,9 +91,10 @@ class Difference:
         )
 
 
-def likeness(sketches: NDArray[np.floating]) -> float:
-    """Of each span to the next, from 0 to 1."""
-    return max(0.0, float(np.vdot(sketches[1:], sketches[:-1])) / (float(np.vdot(sketches, sketches)) + TINY))
+def likeness(sketches: NDArray[np.floating], lag: int = 1) -> float:
+    """Of each span to a later one, from 0 to 1."""
+    overlap = float(np.vdot(sketches[lag:], sketches[:-lag]))
+    return max(0.0, overlap / (float(np.vdot(sketches, sketches)) + TINY))
 
 
 class Noise:

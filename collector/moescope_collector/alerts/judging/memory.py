@@ -6,17 +6,18 @@ import zipfile
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from moescope_collector.analysis.rules import routing
+from moescope_collector.analysis.rules import watch
 from moescope_collector.analysis.rules.finding import Finding, finding_from
 from moescope_collector.analysis.rules.fleet.imbalance import BalanceWatch, Reading
 from moescope_collector.analysis.rules.fleet.senders import Report, Roster, Sender
 from moescope_collector.analysis.rules.fleet.slow_rank import Suspect, Suspects
+from moescope_collector.analysis.rules.watch import Watch
 
 INDEX = "memory.json"
 
 
 class Routed(NamedTuple):
-    watch: routing.Watch
+    watch: Watch
     findings: list[Finding]
     judged_s: float  # the start of its last span
     heard_s: float  # and when that arrived
@@ -46,7 +47,7 @@ def to_bytes(memory: Memory) -> bytes:
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(INDEX, json.dumps(index))
         for number, each in enumerate(memory.routed.values()):
-            archive.writestr(str(number), routing.to_bytes(each.watch))
+            archive.writestr(str(number), watch.to_bytes(each.watch))
     return file.getvalue()
 
 
@@ -55,7 +56,7 @@ def from_bytes(data: bytes) -> Memory:
         index = json.loads(archive.read(INDEX))
         index["routed"] = {
             tuple(key): Routed(
-                routing.from_bytes(archive.read(str(number))), list(map(finding_from, found)), *times
+                watch.from_bytes(archive.read(str(number))), list(map(finding_from, found)), *times
             )
             for number, (key, found, *times) in enumerate(index["routed"])
         }

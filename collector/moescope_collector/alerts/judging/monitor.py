@@ -14,6 +14,7 @@ from moescope_collector.alerts.judging.memory import Memory, Routed
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.analysis.history import History, Span
 from moescope_collector.analysis.rules import routing
+from moescope_collector.analysis.rules.drift import DriftScore
 from moescope_collector.analysis.rules.episodes import DROPS
 from moescope_collector.analysis.rules.fleet import imbalance, senders, slow_rank, telemetry
 from moescope_collector.analysis.rules.fleet.imbalance import BalanceWatch, GpuLoad
@@ -35,7 +36,7 @@ class Score(NamedTuple):
     phase: str
     start_s: float
     layer_ids: list[int]
-    drift: routing.DriftScore
+    drift: DriftScore
 
 
 class Monitor:

@@ -1,6 +1,8 @@
 """What a model's routing usually is, and how much it usually varies."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,6 +26,11 @@ LONG_MEMORY = 8640  # a day
 WARM_UP = 7
 FORMER_NORMALS = 6
 FEW_REQUESTS_BITS = 0.002  # the noise of a span that holds a handful
+CLEARLY_ALIKE = 0.3
+OUTLASTED = 0.002  # the part of the requests that may last for as long as a finding must
+MOST_PATIENCE = 18  # samples
+# A request may give each expert this many picks, and lie this far from all the others.
+LONG_REQUEST_PICKS, ODD_REQUEST_BITS = 300, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +78,38 @@ class Baseline:
         known = len(self.sketches)
         return Noise(self.sketches[: known - min(6, known // 8)])
 
+    @cached_property
+    def _fewness(self) -> float:
+        """From 0, where a span holds many requests, to 1, where it holds a handful."""
+        usual_bits = float(np.square(self.sketches).sum(axis=1).mean()) * BITS / self.usual_volume
+        return min(1, max(usual_bits, self.unseen_bits / 10) / FEW_REQUESTS_BITS)
+
+    @cached_property
+    def _staying(self) -> float:
+        """About the part of a sample's requests that are still there in the next."""
+        alike = likeness(self.sketches)
+        if alike < CLEARLY_ALIKE:
+            return alike
+        # Chance makes spans less alike than their requests are, but it does so at every lag.
+        return min(1, max(alike, likeness(self.sketches, lag=2) / alike))
+
     @property
     def doubt(self) -> float:
-        """Above 1 with a few requests that each last many spans: one odd request then passes for a drift."""
-        usual_bits = float(np.square(self.sketches).sum(axis=1).mean()) * BITS / self.usual_volume
-        return float(1 + 6 * max(0, 2 * likeness(self.sketches) - 1) * min(1, usual_bits / FEW_REQUESTS_BITS))
+        """Above 1 with a few requests that each last longer than `patience` can wait."""
+        return 1 + 6 * max(0, 4 * self._staying - 3) * self._fewness
+
+    @property
+    def patience(self) -> int:
+        """The samples that a finding must last, or among a few requests it could be one odd request."""
+        lasting = math.log(OUTLASTED) / math.log(min(max(self._staying, 1e-9), 0.99))
+        return int(min(lasting, MOST_PATIENCE) * self._fewness**2)
+
+    @cached_property
+    def unseen_bits(self) -> float:
+        """How far off it may be for having seen few requests, which its noise cannot show."""
+        picks = self.tally[PICKS]
+        in_use = np.count_nonzero(picks.any(axis=0))
+        return float(min(ODD_REQUEST_BITS, BITS * LONG_REQUEST_PICKS * in_use / volume(picks)))
 
     def noise_bits(self, picks: Grid) -> float:
         """How far from the baseline this much steady traffic usually lies, beyond what pure chance gives."""

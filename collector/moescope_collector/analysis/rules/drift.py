@@ -1,11 +1,19 @@
 """What one sample says about drift: sudden, against the baseline, and slow, against the long one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from moescope_collector.analysis.divergence import PICKS, Difference, Noise, Vector, sampling_variance
+from moescope_collector.analysis.divergence import (
+    PICKS,
+    Difference,
+    Noise,
+    Vector,
+    likeness,
+    sampling_variance,
+)
 from moescope_collector.analysis.rules.baseline import RECENT, WARM_UP, Baseline, Normals
 from moescope_collector.analysis.rules.episodes import DRIFT
 from moescope_collector.analysis.rules.experts import Scene, largest_moves
@@ -13,6 +21,7 @@ from moescope_collector.analysis.rules.finding import Finding
 from moescope_collector.analysis.rules.thresholds import Thresholds
 
 SLOW_NOISE = 3  # a mix of traffic wanders, so a few minutes of it are noisier than their volume says
+MOST_SHARED = 0.95
 
 
 class DriftScore(NamedTuple):
@@ -57,18 +66,22 @@ class Drift(NamedTuple):
 def sudden_drift(scene: Scene, noise: Noise, difference: Difference) -> Drift:
     variance = scene.baseline.variance_of(scene.sample.tally[PICKS]) * scene.thresholds.noise_factor
     variance *= scene.baseline.doubt
-    return Drift(difference, noise.excess(difference, variance), scene.thresholds.drift_bits, "baseline")
+    floor = max(scene.thresholds.drift_bits, scene.baseline.unseen_bits)
+    return Drift(difference, noise.excess(difference, variance), floor, "baseline")
 
 
 def slow_drift(baseline: Baseline, normals: Normals, thresholds: Thresholds) -> Drift:
     normal, difference = normals.nearest(baseline.recent)
-    excess, floor = 0.0, thresholds.slow_drift_bits
+    excess, floor = 0.0, max(thresholds.slow_drift_bits, baseline.unseen_bits)
     if difference.bits >= floor / 2:
         # Without the traffic in question or any trend, which would pass for noise.
         sketches = baseline.sketches[: max(WARM_UP - 1, len(baseline.sketches) - 2 * RECENT)]
         lag = min(RECENT // 2, len(sketches) // 4)
-        noise = Noise((sketches[lag:] - sketches[:-lag]) / np.sqrt(2))
+        changes = (sketches[lag:] - sketches[:-lag]) / np.sqrt(2)
         variance = sampling_variance(baseline.recent[PICKS], normal[PICKS])
         variance *= max(1, RECENT / len(sketches)) ** 2  # so few do not show how the traffic wanders
-        excess = noise.excess(difference, variance * SLOW_NOISE * baseline.doubt * thresholds.noise_factor)
+        # Spans that share their requests add up to less evidence than their volume says.
+        shared = min(likeness(changes - changes.mean(axis=0)), MOST_SHARED)
+        variance *= (1 + shared) / (1 - shared) * replace(baseline, sketches=sketches).doubt
+        excess = Noise(changes).excess(difference, variance * SLOW_NOISE * thresholds.noise_factor)
     return Drift(difference, excess, floor, "pinned baseline" if normals.is_pinned else "long baseline")

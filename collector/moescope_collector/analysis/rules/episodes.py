@@ -22,28 +22,43 @@ class Episode:
 Episodes = tuple[Episode, ...]
 
 
-def advance(episodes: Episodes, findings: list[Finding], now_s: float, drift_floor: float) -> Episodes:
+def advance(
+    episodes: Episodes, findings: list[Finding], now_s: float, drift_floor: float, patience: int = 0
+) -> Episodes:
     """A drift near its floor wobbles around it, so the floor is asked of its mean."""
     earlier = {key(episode.finding): episode for episode in episodes}
     advanced = []
     for finding in findings:
         last = earlier.pop(key(finding), Episode(replace(finding, is_confirmed=False), now_s))
-        needed = SAMPLES_TO_FIRE[finding.rule]
+        needed = _samples_to_fire(finding.rule, patience)
         values = (*last.values, finding.value)[-needed:]
         is_large = finding.rule != DRIFT or sum(values) / needed >= min(drift_floor, finding.threshold)
         is_confirmed = last.finding.is_confirmed or (len(values) == needed and is_large)
         advanced.append(Episode(replace(finding, is_confirmed=is_confirmed), last.since_s, values))
-    lingering = (replace(each, missed=each.missed + 1) for each in firing(tuple(earlier.values())))
+    held = (each for each in earlier.values() if each.finding.is_confirmed or is_waiting(each, patience))
+    lingering = (replace(each, missed=each.missed + 1) for each in held)
     return (*advanced, *(each for each in lingering if each.missed < SAMPLES_TO_CLEAR))
+
+
+def _samples_to_fire(rule: str, patience: int) -> int:
+    """Drops do harm whoever causes them."""
+    return max(SAMPLES_TO_FIRE[rule], 0 if rule == DROPS else patience)
 
 
 def firing(episodes: Episodes, rule: str | None = None) -> Episodes:
     return tuple(each for each in episodes if each.finding.is_confirmed and rule in (None, each.finding.rule))
 
 
-def is_undecided(episodes: Episodes) -> bool:
-    """Whether one has had too few samples to fire."""
-    return any(len(each.values) < SAMPLES_TO_FIRE[each.finding.rule] for each in episodes)
+def is_undecided(episode: Episode) -> bool:
+    """Whether it has had too few samples to fire, however many requests they hold."""
+    return len(episode.values) < SAMPLES_TO_FIRE[episode.finding.rule]
+
+
+def is_waiting(episode: Episode, patience: int) -> bool:
+    """Whether it would fire among more requests, and has yet to outlast these few."""
+    return not is_undecided(episode) and len(episode.values) < _samples_to_fire(
+        episode.finding.rule, patience
+    )
 
 
 def age_s(episodes: Episodes, now_s: float) -> float:

@@ -56,7 +56,7 @@ def hot_and_cold(scene: Scene, held: Cells) -> tuple[Cells, Cells]:
     spread = np.maximum(
         spread, np.maximum(before, even / 4) * np.maximum(1, spread.sum(axis=1, keepdims=True))
     )
-    sigmas = (now - before) / np.sqrt(spread * scene.variance)
+    sigmas = (now - before) / np.sqrt(spread * scene.variance * scene.baseline.doubt)
     is_hot = (now >= limits.hot_ratio * before) & (now >= 2 * even) & (sigmas > HOT_SIGMAS)
     is_cold = (now <= limits.cold_ratio * before) & (before >= even / 4) & (sigmas < -COLD_SIGMAS)
     is_hot |= held & (now >= before * (1 + limits.hot_ratio) / 2) & (now >= even)

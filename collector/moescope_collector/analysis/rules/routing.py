@@ -19,14 +19,13 @@ from moescope_collector.analysis.rules.episodes import (
     as_new_normal,
     firing,
     is_undecided,
+    is_waiting,
     key,
 )
 from moescope_collector.analysis.rules.experts import Cells, Scene
 from moescope_collector.analysis.rules.finding import Finding
 from moescope_collector.analysis.rules.thresholds import Thresholds
-from moescope_collector.analysis.rules.watch import Watch, from_bytes, to_bytes
-
-__all__ = ["DriftScore", "Thresholds", "Verdict", "Watch", "from_bytes", "judge", "pinned", "to_bytes"]
+from moescope_collector.analysis.rules.watch import Watch
 
 FEWEST_PICKS, PICKS_PER_EXPERT = 100, 8  # in each layer of a sample
 NOISY_BITS, NOISY_SPANS = 0.01, 12  # a sample this noisy holds few requests, and waits so long for more
@@ -57,9 +56,8 @@ def judge(watch: Watch | None, span: Span, thresholds: Thresholds) -> Verdict:
 
     noise, scene = baseline.noise(), Scene(watch.layer_ids, baseline, sample, difference, thresholds)
     drift = sudden_drift(scene, noise, difference)
-    episodes = advance(
-        watch.episodes, _sudden(watch, scene, noise, drift), span.start_s, thresholds.drift_bits
-    )
+    findings = _sudden(watch, scene, noise, drift)
+    episodes = advance(watch.episodes, findings, span.start_s, drift.floor, baseline.patience)
     if firing(episodes, COLLAPSE) and not firing(watch.episodes, DRIFT):  # one change is one alert
         episodes = tuple(each for each in episodes if each.finding.rule != DRIFT)
     if firing(episodes):
@@ -68,7 +66,8 @@ def judge(watch: Watch | None, span: Span, thresholds: Thresholds) -> Verdict:
     # The baseline stands still while anything is pending, and catches up if nothing comes of it.
     learner = watch.successor if watch.successor and not firing(watch.episodes) else baseline
     learnt = learner.learn(sample, difference, trust=1 / max(drift.excess, 1))
-    may_fire = is_undecided(episodes) and (sample.spans == 1 or drift.excess > CLEAR_EXCESS)
+    may_fire = any(map(is_undecided, episodes)) and (sample.spans == 1 or drift.excess > CLEAR_EXCESS)
+    may_fire |= any(is_waiting(each, baseline.patience) for each in episodes)
     if may_fire or (episodes and age_s(episodes, span.start_s) < PENDING_S):
         watch = replace(watch, episodes=episodes, successor=learnt)
         return Verdict(watch, _findings(watch), drift.score)

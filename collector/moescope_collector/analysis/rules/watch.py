@@ -34,7 +34,7 @@ def to_bytes(watch: Watch) -> bytes:
     arrays: dict[str, Any] = {"layer_ids": watch.layer_ids, "experts": watch.experts}
     for name in PARTS:
         if part := getattr(watch, name):
-            arrays |= {f"{name}.{key}": value for key, value in vars(part).items()}
+            arrays |= {f"{name}.{each.name}": getattr(part, each.name) for each in fields(part)}
     for name in EPISODES:
         arrays[name] = json.dumps([asdict(episode) for episode in getattr(watch, name)]).encode()
     file = io.BytesIO()
