@@ -1,5 +1,6 @@
 """Engines and an evaluator on a made-up clock, over a real store."""
 
+import json
 import time
 from concurrent.futures import Executor, Future
 
@@ -24,6 +25,7 @@ PROSE, CODE = kind_of_text(1), kind_of_text(2)
 ONE_TOKEN = np.zeros((LAYERS, EXPERTS))
 ONE_TOKEN[:, [3, 17]] = 0.5
 STEADY = {Bucket("decode", "big"): (PROSE, 20_000)}
+DRIFTED = {Bucket("decode", "big"): (CODE, 20_000)}
 
 
 def engine_window(model, traffic, end_s, random, *, state="recording", length_s=10, repeated=0, **fields):
@@ -43,6 +45,10 @@ def engine_window(model, traffic, end_s, random, *, state="recording", length_s=
         audit=Audit(tokens, *[tokens * 0] * 4, tokens * repeated),
         **fields,
     )
+
+
+def rows(store, sql):
+    return [json.loads(line) for line in store.run_sql(sql, "JSONEachRow").splitlines()]
 
 
 class AtOnce(Executor):

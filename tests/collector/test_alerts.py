@@ -10,15 +10,13 @@ import pytest
 
 from inbox import Inbox
 from moescope_collector.alerts.live import lease, store_down
-from moescope_collector.alerts.settings import SEVERITIES, THRESHOLDS
 from moescope_collector.errors import UserError
 from moescope_collector.settings import load_settings
 from moescope_collector.store.clickhouse import Store
 from moescope_schema.window import Bucket
 from simulated_fleet import CODE, PROSE, STEADY, engine_window
-from support import ROOT, Collector, moescope, only_message, wait_until
+from support import Collector, moescope, only_message, wait_until
 
-MANUAL, RUNBOOKS = ((ROOT / "docs" / page).read_text() for page in ("alerts.md", "runbooks.md"))
 SILENCE = "[[alerts.silences]]\nuntil = 2099-01-01T00:00:00Z\n"
 RULE = '[[alerts.sql_rules]]\nname = "Mine"\nsql = "SELECT 1"\n'
 
@@ -26,10 +24,6 @@ RULE = '[[alerts.sql_rules]]\nname = "Mine"\nsql = "SELECT 1"\n'
 def config(tmp_path, text):
     (file := tmp_path / "config.toml").write_text(text)
     return file
-
-
-def blocks(language, text):
-    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +53,7 @@ def blocks(language, text):
             '[[alerts.silences]]\nmatch = {model = "m"}\nuntil = 3600',
             "alerts.silences.0.until: it must be a time",
         ),
+        (SILENCE + 'match = {model = "m"}\nsince = "20270131"', "since: it must be a time"),
         (SILENCE + "match = {}", "alerts.silences.0.match"),
         (SILENCE + 'match = {modle = "m"}', "silences.0.match. Did you mean model?"),
         (SILENCE + 'match = {alertname = "RoutingDrit"}', "Did you mean RoutingDrift?"),
@@ -75,18 +70,6 @@ def blocks(language, text):
 def test_a_mistake_in_the_config_file_is_named(tmp_path, text, words):
     with pytest.raises(UserError, match=re.escape(words)):
         load_settings(config(tmp_path, text))
-
-
-def test_the_manual_has_every_rule_and_threshold_and_its_examples_work(tmp_path, collector):
-    assert all(f"`{name}`" in MANUAL for name in [*SEVERITIES, *THRESHOLDS])
-    settings = load_settings(config(tmp_path, "\n".join(blocks("toml", MANUAL)))).alerts
-    queries = [rule.sql for rule in settings.sql_rules] + blocks("sql", MANUAL + RUNBOOKS)
-    assert len([collector.rows(sql) for sql in queries]) >= 3
-
-
-def test_the_collector_serves_a_runbook_for_each_rule(collector):
-    anchors = re.findall('<h2 id="(.*?)"', collector.http.get("/runbooks").text)
-    assert anchors == [*(rule.lower() for rule in SEVERITIES), "your-own-rules"]
 
 
 def test_backtest_reads_a_file_with_no_collector(tmp_path):

@@ -68,11 +68,11 @@ def test_it_accepts_and_resolves_and_sends_what_we_would(sender, manager, inbox,
 
 def test_a_firing_alert_is_sent_again_to_an_alertmanager_that_forgot_it(sender, manager, ours):
     now_s = int(time.time())
-    firing = alert(starts_s=now_s - 60, **{"count()": "1", "count__": "2", "1st": "模型"})
+    firing = alert(starts_s=now_s - 60, tenant="模型")
     sender.update([firing], now_s)
     wait_until(lambda: manager.get("/api/v2/alerts").json())
     (active,) = manager.get("/api/v2/alerts").json()
-    assert active["labels"] == alert().labels | {"count___": "1", "count__": "2", "_1st": "模型"}
+    assert active["labels"] == alert().labels | {"tenant": "模型"}
 
     manager.post("/api/v2/alerts", json=[active | {"endsAt": active["startsAt"]}]).raise_for_status()
     assert manager.get("/api/v2/alerts").json() == []

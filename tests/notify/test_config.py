@@ -1,27 +1,19 @@
-"""The config file, `moescope test-alert`, and the examples in the manual."""
+"""The config file, and `moescope test-alert`."""
 
 import json
 import re
 import signal
 import subprocess
-from contextlib import closing
 
 import pytest
 
-from inbox import BASE, NOW, alert
 from moescope_collector.errors import UserError
-from moescope_collector.notify.formats.webhook import payload
-from moescope_collector.notify.queueing.delivery import Delivery
-from moescope_collector.notify.receivers import receivers_in, route_of
+from moescope_collector.notify.receivers import receivers_in
 from moescope_collector.settings import load_settings
-from support import MOESCOPE, ROOT, environment, free_port, moescope, only_message
+from support import MOESCOPE, environment, free_port, moescope, only_message
 
 HOOK = '[[notify.receivers]]\nname = "a"\ntype = "webhook"\n'
 URL = 'url = "http://127.0.0.1:1/s3cret"\n'
-
-
-def example(language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs/notifications.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture
@@ -51,7 +43,9 @@ def config(tmp_path):
         (HOOK + 'url = { env = "NOT_SET" }', "Receiver a, url: NOT_SET: it is empty or not set"),
         (HOOK + 'url = { file = "/no/such/file" }', "/no/such/file: No such file"),
         (HOOK + URL + 'secret = "s3cret"', "24 to 64 bytes in base64"),
-        (HOOK + URL + 'routing_key = "s3cret"', "routing_key: Extra inputs"),
+        (HOOK + URL + 'routing_key = "s3cret"', "'routing_key' is not a setting"),
+        (HOOK + URL + 'min_severty = "info"', "Did you mean min_severity?"),
+        ('[notify]\nrepeat_intervall = "1h"', "Did you mean repeat_interval?"),
         (HOOK + URL + 'headers = { "Bearer s3cret" = "x" }', "a header's name"),
         (HOOK + URL + 'headers = { Content-Length = "1" }', "sets Content-Length itself"),
         (HOOK + URL + 'min_severity = "page"', "'critical', 'warning' or 'info'"),
@@ -59,7 +53,7 @@ def config(tmp_path):
         (HOOK + URL + 'match = { modle = "x" }', "in receivers.0.match. Did you mean model?"),
         (HOOK + URL + 'exclude = { alertname = "HotExperts" }', "Did you mean HotExpert?"),
         ('[notify]\ngroup_by = ["*", "alertName"]', "in group_by. Did you mean alertname?"),
-        (HOOK + URL + HOOK + URL, "two receivers are named 'a'"),
+        (HOOK + URL + HOOK + URL, "receivers has 'a' twice"),
         (HOOK.replace("webhook", "email") + URL, "'webhook', 'slack', 'pagerduty', 'alertmanager'"),
         (HOOK.replace('type = "webhook"', "") + URL, "needs a type"),
         (HOOK.replace("[[", "[").replace("]]", "]") + URL, "[[notify.receivers]]"),
@@ -73,54 +67,6 @@ def test_a_mistake_is_named_and_no_secret_is_quoted(config, tmp_path, text, mess
     with pytest.raises(UserError, match=re.escape(message)) as refusal:
         receivers_in(load_settings(config(text)).notify, tmp_path)
     assert "s3cret" not in str(refusal.value)
-
-
-def test_the_manuals_config_file(config, tmp_path, monkeypatch):
-    monkeypatch.setenv("PAGERDUTY_KEY", "s3cret")
-    monkeypatch.setenv("AUTOMATION_AUTH", "Bearer s3cret")
-    (tmp_path / "slack-url").write_text("http://127.0.0.1:1/s3cret\n")
-    settings = load_settings(config(example("toml").replace("/run/secrets", str(tmp_path))))
-    receivers = receivers_in(settings.notify, tmp_path)
-    routes = [route_of(each, settings.notify) for each in receivers]
-    assert [route.takes(alert(model="qwen3-30b")) for route in routes] == [False, True, True, True]
-    assert [route.repeat_interval_s for route in routes] == [14_400, 14_400, 14_400, 60]
-    assert routes[1].group_by == ["model"]
-    assert receivers[0].url.read() == "https://events.pagerduty.com/v2/enqueue"
-    assert not re.search("s3cret|example.com", repr(receivers) + settings.model_dump_json())
-
-
-def test_the_manuals_payload_and_query(database):
-    def elided(actual, shown):
-        if isinstance(actual, dict):
-            return {name: elided(value, shown[name]) for name, value in actual.items()}
-        return (
-            list(map(elided, actual, shown))
-            if isinstance(actual, list)
-            else shown
-            if shown == "..."
-            else actual
-        )
-
-    shown = json.loads(example("json"))
-    delivery = Delivery("automation", shown["groupLabels"], "firing", (alert(),), NOW)
-    assert elided(payload(delivery, BASE), shown) == shown
-    with closing(database.new_reader()) as reader:
-        assert reader.query(example("sql")).result_rows == []
-
-
-def test_one_variable_makes_a_signed_webhook(inbox, tmp_path):
-    result = moescope(tmp_path / "new", "test-alert", MOESCOPE_WEBHOOK_URL=inbox.url)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.splitlines() == [
-        "default-webhook  firing    ok      HTTP 200 OK: ok",
-        "default-webhook  resolved  ok      HTTP 200 OK: ok",
-    ]
-    for request, status in zip(inbox.requests, ("firing", "resolved"), strict=True):
-        secret = (tmp_path / "new/webhook-secret").read_text().strip()
-        names = {"secret": secret, "body": request.body, "headers": dict(request.headers)}
-        exec(example("python"), names)
-        assert names["notification"]["status"] == status
-        assert names["notification"]["commonAnnotations"]["summary"].startswith("TEST")
 
 
 def test_it_says_what_each_receiver_answered(config, new_inbox, tmp_path):

@@ -28,10 +28,15 @@ class Alert:
         return fingerprint(self.labels)
 
 
-def fingerprint(labels: dict[str, str]) -> str:
-    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
+def fingerprint(labels: dict[str, str], digits: int = 16) -> str:
+    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:digits]
 
 
 def matches(label: str, patterns: list[str]) -> bool:
     """A pattern is the label itself, or a shell's."""
     return any(label == pattern or fnmatchcase(label, pattern) for pattern in patterns)
+
+
+def fitting(labels: dict[str, str], matchers: dict[str, list[str]]) -> list[bool]:
+    """Whether each matcher fits. A missing label is empty."""
+    return [matches(labels.get(name, ""), patterns) for name, patterns in matchers.items()]

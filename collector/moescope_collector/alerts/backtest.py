@@ -25,15 +25,14 @@ class Backtest:
     def __init__(self, monitor: Monitor, settings: AlertSettings) -> None:
         self.monitor = monitor
         self.entries: list[Entry] = []
+        self.judged = 0  # windows past the warm-up, with enough traffic
         self._settings = settings
         self._open: dict[str, Alert] = {}
         self._firing: dict[str, Entry] = {}
 
     def evaluate(self, window: int, now_s: float) -> None:
-        sightings, why_ended = (
-            self.monitor.take_sightings(now_s),
-            partial(self.monitor.why_ended, now_s=now_s),
-        )
+        sightings = self.monitor.take_sightings(now_s)
+        why_ended = partial(self.monitor.why_ended, now_s=now_s)
         for alert, finding in advance(self._open.values(), sightings, self._settings, now_s, why_ended):
             key = alert.fingerprint
             self._open[key] = alert
@@ -75,7 +74,6 @@ class FileBacktest(Backtest):
         if len(history) > 1:  # or windows that are an hour apart would each follow an outage
             self.monitor.step_s = max(SPAN_S, int(np.median(np.diff(history.starts_s))))
         self._history, self._phase = history, phase
-        self.judged = 0  # windows past the warm-up, with enough traffic
 
     def run(self) -> Iterator[None]:
         """Pauses after each window."""

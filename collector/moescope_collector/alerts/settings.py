@@ -1,14 +1,12 @@
-"""The config file's `[alerts]`. Every command imports this, so it needs no NumPy."""
+"""The config file's `[alerts]`. It needs no NumPy, so that the commands which read it start quickly."""
 
 import re
 from dataclasses import fields
 from datetime import UTC, datetime
-from difflib import get_close_matches
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Self, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     Field,
     StrictBool,
@@ -17,9 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from moescope_collector.alerts.alert import Severity, matches
+from moescope_collector.alerts.alert import Severity, fitting, matches
+from moescope_collector.alerts.section import (
+    Interval,
+    Matchers,
+    RepeatInterval,
+    Section,
+    check_distinct,
+    check_known,
+)
 from moescope_collector.analysis.rules.thresholds import Thresholds
-from moescope_collector.notify.settings import Interval, Matchers, RepeatInterval
 from moescope_schema.addresses import checked_url
 
 SEVERITIES: dict[str, Severity] = {
@@ -41,16 +46,9 @@ SHARES = ("cold_ratio", "collapse_ratio", "drop_share", "balance_loss")
 LEAST = {"hot_ratio": 1, "silent_s": 30}
 
 
-def _check_known(name: str, known: list[str], what: str) -> None:
-    if name not in known:
-        by_lower = {each.lower(): each for each in known}
-        close = get_close_matches(name.lower(), by_lower, n=1)
-        hint = f"Did you mean {by_lower[close[0]]}?" if close else f"These are: {', '.join(known)}."
-        raise ValueError(f"{name!r} is not {what}. {hint}")
-
-
 def _not_a_number(value: object) -> object:
-    if isinstance(value, int | float):  # pydantic would take 30 for a time in 1970
+    """pydantic would take 30, or "20270131", for a time in 1970."""
+    if isinstance(value, int | float) or re.fullmatch(r"-?[\d.]+", str(value)):
         raise ValueError("it must be a time such as 2027-01-31T14:00:00Z")
     return value
 
@@ -68,15 +66,6 @@ def _checked_base(url: str) -> str:
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Time = Annotated[datetime, BeforeValidator(_not_a_number), AfterValidator(_in_utc)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-
-class Section(BaseModel, frozen=True):
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_misspelt_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            _check_known(key, list(cls.model_fields), "a setting")
-        return values
 
 
 class RuleSettings(Section, frozen=True):
@@ -130,7 +119,7 @@ class Silence(Period, frozen=True):
 
     def mutes(self, labels: dict[str, str], now_s: float) -> bool:
         is_on = (self.since.timestamp() if self.since else 0) <= now_s < self.until.timestamp()
-        return is_on and all(matches(labels.get(key, ""), each) for key, each in self.match.items())
+        return is_on and all(fitting(labels, self.match))
 
 
 class PinnedBaseline(Period, frozen=True):
@@ -152,14 +141,14 @@ class AlertSettings(Section, frozen=True):
     @classmethod
     def _check_rules(cls, rules: dict[str, RuleSettings]) -> dict[str, RuleSettings]:
         for name in rules:
-            _check_known(name, list(SEVERITIES), "a built-in rule")
+            check_known(name, SEVERITIES, "a built-in rule")
         return rules
 
     @field_validator("thresholds")
     @classmethod
     def _check_thresholds(cls, thresholds: dict[str, float]) -> dict[str, float]:
         for name, value in thresholds.items():
-            _check_known(name, THRESHOLDS, "a threshold")
+            check_known(name, THRESHOLDS, "a threshold")
             if name in SHARES and value >= 1:
                 raise ValueError(f"{name} is a share, so it must be below 1")
             if value < LEAST.get(name, 0):
@@ -168,10 +157,8 @@ class AlertSettings(Section, frozen=True):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        rules, models = [rule.name for rule in self.sql_rules], [each.model for each in self.baselines]
-        for key, names in (("sql_rules", rules), ("baselines", models)):
-            if twice := [name for name in names if names.count(name) > 1]:
-                raise ValueError(f"{key} has {twice[0]!r} twice")
+        check_distinct([rule.name for rule in self.sql_rules], "sql_rules")
+        check_distinct([each.model for each in self.baselines], "baselines")
         for number, silence in enumerate(self.silences):
             self.check_matchers(silence.match, f"in silences.{number}.match")
         return self
@@ -181,14 +168,14 @@ class AlertSettings(Section, frozen=True):
         rules = [*SEVERITIES, *(rule.name for rule in self.sql_rules)]
         columns = {word for rule in self.sql_rules for word in LABEL_NAME.findall(rule.sql)}
         for key in match.keys() - columns:
-            _check_known(key, list(LABELS), f"a label, {place}")
+            check_known(key, LABELS, f"a label, {place}")
         for key, known, what in (
             ("alertname", rules, "rule"),
             ("severity", list(get_args(Severity)), "severity"),
         ):
             for pattern in match.get(key, []):
                 if not any(matches(name, [pattern]) for name in known):
-                    _check_known(pattern, known, f"a {what}, {place}")
+                    check_known(pattern, known, f"a {what}, {place}")
 
     def severity(self, rule: str) -> Severity | None:
         """None for a rule that is switched off, or is no longer in the file."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from clickhouse_connect.driver.exceptions import ClickHouseError
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
@@ -18,7 +18,7 @@ from moescope_collector.alerts.stored.backtest import StoredBacktest, choose_mod
 from moescope_collector.alerts.stored.records import read_alerts
 from moescope_collector.api.access import Access
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import MAX_SQL_REQUEST_BYTES, unavailable
+from moescope_collector.api.queries import MAX_SQL_REQUEST_BYTES
 from moescope_collector.errors import UserError
 from moescope_collector.settings import Settings
 from moescope_collector.store.clickhouse import Store
@@ -66,12 +66,7 @@ def alert_routes(store: Store, access: Access, settings: Settings) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
     ) -> list[Episode]:
         """The alerts that fire, then the pending ones, then the latest to be resolved."""
-        try:
-            return [
-                Episode.of(each) for each in read_alerts(store.database, time.time() - last_s, model, limit)
-            ]
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        return list(map(Episode.of, read_alerts(store.database, time.time() - last_s, model, limit)))
 
     @owner.post(
         "/api/backtest",
@@ -82,13 +77,8 @@ def alert_routes(store: Store, access: Access, settings: Settings) -> APIRouter:
     def backtest(request: BacktestRequest) -> StreamingResponse:
         """Runs the built-in rules over a stored range. Nothing is written or sent."""
         since, until = request.since, min(request.until, int(time.time()))
-        try:
-            model = choose_model(store, request.model, since, until)
-            test = StoredBacktest(store, model, since, until, request.settings or settings.alerts)
-        except UserError as error:
-            raise HTTPException(400, str(error)) from None
-        except ClickHouseError as error:
-            raise unavailable(error) from None
+        model = choose_model(store, request.model, since, until)
+        test = StoredBacktest(store, model, since, until, request.settings or settings.alerts)
         return StreamingResponse((json.dumps(line) + "\n" for line in _progress(test)), media_type=NDJSON)
 
     @viewers.get(RUNBOOKS_PATH, response_class=HTMLResponse)

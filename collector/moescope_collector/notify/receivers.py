@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from moescope_collector.config import secret_variable
 from moescope_collector.errors import UserError
 from moescope_collector.notify.formats import alertmanager, pagerduty, slack, webhook
 from moescope_collector.notify.queueing.delivery import Delivery
@@ -14,7 +15,6 @@ from moescope_collector.notify.queueing.grouping import Route
 from moescope_collector.notify.secret import KEY_PREFIX, Secret, SecretUrl, SigningSecret
 from moescope_collector.notify.sending.post import Answer, Request, post
 from moescope_collector.notify.settings import Alertmanager, NotifySettings, Receiver, Webhook
-from moescope_collector.settings import secret_variable
 
 URL_VARIABLE, SECRET_VARIABLE = "MOESCOPE_WEBHOOK_URL", "MOESCOPE_WEBHOOK_SECRET"
 NAME_FOR_VARIABLE = "default-webhook"

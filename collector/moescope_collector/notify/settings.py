@@ -4,46 +4,21 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from moescope_collector.alerts.alert import Severity
-from moescope_collector.durations import seconds
-from moescope_collector.errors import UserError
+from moescope_collector.alerts.section import Interval, Matchers, RepeatInterval, Section, check_distinct
 from moescope_collector.notify.secret import Key, SigningKey, Url
 
 PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 MAX_RECEIVERS = 64  # each has a thread
-MAX_INTERVAL_S = 14 * 86_400  # the record of what was sent is kept for 30 days
 OWN_HEADERS = re.compile(r"content-.*|webhook-.*|transfer-encoding", re.IGNORECASE)
-
-
-def _interval(value: object) -> float:
-    try:
-        interval_s = 0 if str(value) in ("0", "0s") else seconds(str(value), "it")
-    except UserError as error:
-        raise ValueError(error) from None
-    if interval_s > MAX_INTERVAL_S:
-        raise ValueError("it must be at most 14d")
-    return interval_s
-
-
-def _repeat_interval(interval_s: float) -> float:
-    if interval_s < 1:
-        raise ValueError("it must be at least 1s")
-    return interval_s
 
 
 def _name(name: str) -> str:
     if not (name.strip() and name.isprintable() and len(name) <= 64):
         raise ValueError("a name is 1 to 64 printable characters")
     return name
-
-
-def _patterns(value: object) -> list[str]:
-    values = value if isinstance(value, list) else [value]
-    if not values or any(type(each) not in (str, int) for each in values):
-        raise ValueError('it must be a pattern such as "deepseek-*", or a list of them')
-    return [str(each) for each in values]
 
 
 def _headers(headers: dict[str, Key]) -> dict[str, Key]:
@@ -54,21 +29,18 @@ def _headers(headers: dict[str, Key]) -> dict[str, Key]:
     return headers
 
 
-Interval = Annotated[float, BeforeValidator(_interval)]
-RepeatInterval = Annotated[Interval, AfterValidator(_repeat_interval)]
-Matchers = dict[str, Annotated[list[str], BeforeValidator(_patterns)]]
 Headers = Annotated[dict[str, Key], AfterValidator(_headers)]
 
 
-class _Receiver(BaseModel, extra="forbid", defer_build=True):
+class _Receiver(Section, frozen=True):
     name: Annotated[str, AfterValidator(_name)]
     url: Url
     min_severity: Severity = "info"
-    match: Matchers = {}
-    exclude: Matchers = {}
+    match: Matchers = Field(default_factory=dict)
+    exclude: Matchers = Field(default_factory=dict)
 
 
-class _Grouped(_Receiver):
+class _Grouped(_Receiver, frozen=True):
     """None takes the value in `[notify]`."""
 
     group_by: list[str] | None = None
@@ -76,27 +48,27 @@ class _Grouped(_Receiver):
     repeat_interval: RepeatInterval | None = None
 
 
-class Webhook(_Grouped):
+class Webhook(_Grouped, frozen=True):
     type: Literal["webhook"]
     secret: SigningKey | None = None
-    headers: Headers = {}
+    headers: Headers = Field(default_factory=dict)
 
 
-class Slack(_Grouped):
+class Slack(_Grouped, frozen=True):
     type: Literal["slack"]
 
 
-class PagerDuty(_Grouped):
+class PagerDuty(_Grouped, frozen=True):
     type: Literal["pagerduty"]
     url: Url = Field(PAGERDUTY_URL, validate_default=True)
     routing_key: Key
 
 
-class Alertmanager(_Receiver):
+class Alertmanager(_Receiver, frozen=True):
     """It groups and repeats by its own configuration."""
 
     type: Literal["alertmanager"]
-    headers: Headers = {}
+    headers: Headers = Field(default_factory=dict)
 
 
 def _tables(value: object) -> object:
@@ -116,19 +88,17 @@ Receivers = Annotated[
 ]
 
 
-class NotifySettings(BaseModel, extra="forbid"):
+class NotifySettings(Section, frozen=True):
     """The config file's `[notify]`."""
 
-    group_by: list[str] = ["alertname", "model"]
+    group_by: list[str] = Field(default_factory=lambda: ["alertname", "model"])
     group_interval: Interval = 30
     repeat_interval: RepeatInterval = 4 * 3600
-    receivers: Receivers = []
+    receivers: Receivers = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        names = [receiver.name for receiver in self.receivers]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two receivers are named {twice[0]!r}")
+        check_distinct([receiver.name for receiver in self.receivers], "receivers")
         return self
 
     def check_labels(self, check: Callable[[dict[str, list[str]], str], None]) -> None:

@@ -49,7 +49,6 @@ class StoredBacktest(Backtest):
         self._is_imported = not _has_engines(store, model, since, until)
         self._first_s = evidence.warm_up_start_s(store.database, model, self._since) or self._since
         super().__init__(Monitor(model, Memory(self._first_s), settings, cache(self._pinned)), settings)
-        self.judged = 0
 
     def _pinned(self, phase: str) -> History | None:
         return evidence.read_pinned(self._store, self._pin, phase) if self._pin else None

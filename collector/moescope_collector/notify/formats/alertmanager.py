@@ -1,6 +1,5 @@
 """Alerts for Alertmanager's API, version 2."""
 
-import re
 import time
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,20 +25,9 @@ def request(receiver: Alertmanager, delivery: Delivery, external_url: str) -> Re
 def _entry(alert: Alert, external_url: str) -> dict[str, Any]:
     ends_s = (alert.ends_s or 0) if alert.state == "resolved" else time.time() + VALID_S
     return {
-        "labels": _named_for_prometheus(alert.labels),
-        "annotations": _named_for_prometheus(annotations(alert)),
+        "labels": alert.labels,
+        "annotations": annotations(alert),
         "startsAt": rfc3339(alert.starts_s),
         "endsAt": rfc3339(max(ends_s, alert.starts_s)),
         "generatorURL": links(alert).get("Dashboard", external_url),
     }
-
-
-def _named_for_prometheus(values: dict[str, str]) -> dict[str, str]:
-    """A SQL rule's columns become labels, and Alertmanager refuses an alert with a name like `count()`."""
-    valid: dict[str, str] = {}
-    for name in sorted(values, key=lambda name: (not name.isidentifier(), name)):
-        new_name = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
-        while new_name in valid:
-            new_name += "_"
-        valid[new_name] = values[name]
-    return valid

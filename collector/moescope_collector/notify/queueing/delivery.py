@@ -1,13 +1,11 @@
 """One notification to one receiver, and how far it has come."""
 
-import hashlib
-import json
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from moescope_collector.alerts.alert import Alert
+from moescope_collector.alerts.alert import Alert, fingerprint
 
 # A group's first alerts; more of them; some have ended; nothing has changed; the last has ended.
 Kind = Literal["firing", "added", "eased", "repeat", "resolved"]
@@ -21,7 +19,7 @@ def episode(alert: Alert) -> Episode:
 
 
 def group_key(labels: dict[str, str]) -> str:
-    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:32]
+    return fingerprint(labels, digits=32)
 
 
 @dataclass(frozen=True)

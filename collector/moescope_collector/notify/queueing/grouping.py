@@ -7,7 +7,7 @@ receiver then knows. So messages keep their order, and an outage builds up no ba
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from moescope_collector.alerts.alert import Alert, matches
+from moescope_collector.alerts.alert import Alert, fitting
 from moescope_collector.notify.queueing.delivery import Delivery, Episode, Kind, episode, group_key
 
 SEVERITIES = ("info", "warning", "critical")
@@ -28,13 +28,10 @@ class Route:
     exclude: dict[str, list[str]] = field(default_factory=dict)
 
     def takes(self, alert: Alert) -> bool:
-        def fits(label: str, patterns: list[str]) -> bool:
-            return matches(alert.labels.get(label, ""), patterns)
-
         return (
             rank(alert) >= SEVERITIES.index(self.min_severity)
-            and all(fits(*matcher) for matcher in self.match.items())
-            and not any(fits(*matcher) for matcher in self.exclude.items())
+            and all(fitting(alert.labels, self.match))
+            and not any(fitting(alert.labels, self.exclude))
         )
 
     def group_of(self, alert: Alert) -> dict[str, str]:
