@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +14,7 @@ import pyarrow as pa
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from moescope_collector.errors import UserError
+from moescope_collector.errors import MissingExtraError, UserError
 from moescope_schema import sql
 from moescope_schema.addresses import root_cause
 from moescope_schema.cluster import on_cluster
@@ -140,6 +141,8 @@ class Pool:
 def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..., Client], str]:
     """How to connect, and the database's name."""
     if server_url is None:
+        if find_spec("chdb") is None:
+            raise MissingExtraError("collector", "embedded ClickHouse or MOESCOPE_CLICKHOUSE_URL")
         if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
             raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
         options = {"path": str(embedded_path), "chdb_options": EMBEDDED_SERVER_SETTINGS}
