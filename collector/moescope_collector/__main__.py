@@ -1,5 +1,6 @@
 """The entry point. It imports only the standard library, so it can say which extra is missing."""
 
+import gc
 import io
 import sys
 from contextlib import suppress
@@ -10,11 +11,13 @@ FAILED, INTERRUPTED = 1, 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, looking for cycles takes a fifth of the time for a request
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace", line_buffering=True)  # the terminal may not be UTF-8
     status = run(sys.argv[1:])
     with suppress(OSError, AttributeError):  # or Python would report what could not be written once more
         sys.stdout.close()
+    gc.freeze()  # or Python would look for cycles among all that was imported, only to exit
     sys.exit(status)
 
 

@@ -1,6 +1,5 @@
 """The commands that run a collector."""
 
-import gc
 import json
 import signal
 from pathlib import Path
@@ -85,7 +84,6 @@ def demo(target: Target, model: str | None, tiny: bool, duration: str | None, po
 def _prepare_to_serve() -> None:
     import logging
 
-    gc.set_threshold(50_000)  # at the default, looking for cycles takes a fifth of the time for a request
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for library in ("clickhouse_connect", "urllib3"):  # they log what they then raise
         logging.getLogger(library).setLevel(logging.ERROR)
