@@ -22,18 +22,19 @@ from moescope_collector.cli.commands import app
 from support import MOESCOPE, Collector, make_window
 
 MODEL = "模型-[red]"
+OURS = ["--model", MODEL]  # since what `import` stores may be more recent
 # What each command needs to succeed.
 WORKING = {
-    "hot": [],
-    "top": [],
+    "hot": OURS,
+    "top": OURS,
     "sql": ["SELECT model FROM moe_expert_trace LIMIT 1"],
-    "compare": [],
+    "compare": OURS,
     "alerts": [],
-    "backtest": [],
+    "backtest": OURS,
     "test-alert": [],
-    "plan": ["--gpus", "2", "--slots", "6"],
-    "sweep": ["--gpus", "2", "--spare", "2"],
-    "tiers": [],
+    "plan": [*OURS, "--gpus", "2", "--slots", "6"],
+    "sweep": [*OURS, "--gpus", "2", "--spare", "2"],
+    "tiers": OURS,
     "import": ["counts.npz"],
 }
 TESTED_ELSEWHERE = {"serve", "demo", "grafana push"}  # these run until stopped, or need a Grafana
