@@ -142,8 +142,8 @@ class _Step:
         return rates
 
     def _over_copies(self, values: Floats) -> Floats:
-        sums: Floats = np.bincount(self.cells.ravel(), values.ravel()).astype(np.float32)
-        return sums.take(self.cells)
+        sums = np.bincount(self.cells.ravel(), values.ravel()).astype(np.float32)
+        return np.asarray(sums.take(self.cells))
 
     def _bar(self, rates: Floats, offers: Ids) -> None:
         """Rules out the changes by which an expert would land on a GPU that holds it, or leave its node."""
