@@ -142,7 +142,7 @@ def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..
     """How to connect, and the database's name."""
     if server_url is None:
         if find_spec("chdb") is None:
-            raise MissingExtraError("collector", "embedded ClickHouse or MOESCOPE_CLICKHOUSE_URL")
+            raise MissingExtraError("collector", "MOESCOPE_CLICKHOUSE_URL or embedded ClickHouse")
         if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
             raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
         options = {"path": str(embedded_path), "chdb_options": EMBEDDED_SERVER_SETTINGS}
