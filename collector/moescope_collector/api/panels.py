@@ -8,7 +8,6 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import fastapi
-from clickhouse_connect.driver.exceptions import ClickHouseError
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
@@ -16,10 +15,9 @@ from pydantic_core import to_json
 from moescope_collector.api.access import Access
 from moescope_collector.api.gzipped import gzipped, gzipped_response
 from moescope_collector.api.openapi import errors
-from moescope_collector.api.queries import unavailable
 from moescope_collector.api.scope import Scope, find_scope, refresh_s
 from moescope_collector.api.turns import Turns
-from moescope_collector.errors import BusyError, UserError
+from moescope_collector.errors import BusyError
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.panels import PanelReader
 from moescope_dashboards.catalogue import dashboards
@@ -64,10 +62,6 @@ def panel_routes(store: Store, access: Access) -> APIRouter:
             body = await turns.answer(repr(question), encoded, fresh_s, request.is_disconnected)
         except BusyError as error:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, str(error), {"Retry-After": "1"}) from None
-        except UserError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, str(error)) from None
-        except ClickHouseError as error:
-            raise unavailable(error) from None
         return gzipped_response(request, body, "application/json", {"Cache-Control": "no-store"})
 
     async def rows(request: Request, query: Query, chosen: Selection) -> Response:

@@ -94,7 +94,8 @@ def _repeating(name: str, every_s: float, work: Callable[[], object]) -> Iterato
                 has_more, is_failing = bool(work()), False
             except Exception as error:  # whatever it is, the work must go on
                 monitoring.FAILURES.labels(name).inc()
-                if not is_failing and not stopping.is_set():
+                is_shutdown = stopping.is_set() or getattr(error, "name", None) == "QUERY_WAS_CANCELLED"
+                if not (is_failing or is_shutdown):
                     logger.error(
                         "Routing cache: %s failed, and will be tried again: %s", name, explain(error)
                     )

@@ -9,9 +9,9 @@ import niquests
 from grafana_client.api import GrafanaApi
 from grafana_client.client import GrafanaException, GrafanaTimeoutError
 
+from moescope_collector.config import secret_variable
 from moescope_collector.data_folder import checked_token
 from moescope_collector.errors import UserError
-from moescope_collector.settings import secret_variable
 from moescope_schema.addresses import checked_url, is_loopback, root_cause
 from moescope_schema.limits import as_label
 

@@ -11,22 +11,21 @@ WITH
         WHERE /* panels/parts/in_steps */
         GROUP BY at_s
         UNION ALL
-        SELECT at_s, 'by measured time', 1 - sum(arraySum(mean_us)) / sum(arraySum(longest_us))
+        -- Ranks are compared span by span. To sum each rank's step first would hold every rank's arrays in memory.
+        SELECT step_of(start) AS at_s, 'by measured time', 1 - sum(arraySum(mean_us)) / sum(arraySum(longest_us))
         FROM
         (
-            SELECT at_s, avgForEach(layer_us) AS mean_us, maxForEach(layer_us) AS longest_us
+            SELECT start, avgForEach(layer_us) AS mean_us, maxForEach(layer_us) AS longest_us
             FROM
             (
                 SELECT
-                    step_of(start) AS at_s, replica, layers_hash, sumForEach(timed_steps) AS timed,
-                    arrayMap((us, n, chosen) -> chosen * us / greatest(n, 1), sumForEach(time_us), timed, any(is_chosen)) AS layer_us
+                    start, replica, layers_hash, rank,
+                    arrayMap((us, n, chosen) -> chosen * us / greatest(n, 1), time_us, timed_steps, is_chosen) AS layer_us
                 FROM ranks
-                WHERE /* panels/parts/in_steps */
-                GROUP BY at_s, replica, layers_hash, rank
-                HAVING arraySum(layer_us) > 0
+                WHERE /* panels/parts/in_steps */ AND arraySum(layer_us) > 0
             )
-            GROUP BY at_s, replica, layers_hash
-            HAVING count() > 1
+            GROUP BY start, replica, layers_hash
+            HAVING min(rank) < max(rank)
         )
         GROUP BY at_s
     )
