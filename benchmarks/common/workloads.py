@@ -23,7 +23,8 @@ class Workload:
 
     def shrunk(self):
         """Large enough only to show that every case works."""
-        return replace(self, layers=4, ranks=8, replica_ranks=4, raw_minutes=1, days=0, decisions=100)
+        days = min(self.days, 2)
+        return replace(self, layers=4, ranks=8, replica_ranks=4, raw_minutes=1, days=days, decisions=100)
 
 
 WORKLOADS = {
