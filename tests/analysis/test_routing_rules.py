@@ -145,11 +145,9 @@ def test_slow_drift_fires_and_a_daily_round_does_so_only_once(texts, warm):
         return (texts.window(300, prose=1 - part, code=part) for part in np.linspace(start, end, 500))
 
     warm.thresholds = Thresholds(drift_bits=1, new_normal_s=300)  # so that only the slow test can fire
-    events = warm.play(ramp(0, 0.4))
+    events = warm.play([*ramp(0, 0.4), *texts.windows(80, 300, prose=0.6, code=0.4)])
     assert [event[1] for event in events[:2]] == ["RoutingDrift", "new normal"]
-    still_firing = len(warm.firing)
-    events = warm.play([*ramp(0.4, 0), *ramp(0, 0.4)])
-    assert [event[1] for event in events] == ["new normal"] * still_firing
+    assert warm.play([*ramp(0.4, 0), *ramp(0, 0.4)]) == []
 
 
 def test_a_pinned_baseline_is_never_replaced(texts, warm):
