@@ -17,7 +17,6 @@ from pydantic import (
 
 from moescope_collector.alerts.settings import AlertSettings
 from moescope_collector.config import DEFAULT_DATA, Source, absolute, read_sources
-from moescope_collector.config import secret_variable as secret_variable
 from moescope_collector.data_folder import checked_token
 from moescope_collector.errors import UserError
 from moescope_collector.notify.settings import NotifySettings
