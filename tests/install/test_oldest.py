@@ -19,12 +19,10 @@ from redis_servers import redis_server
 OLDEST_CLICKHOUSE = "26.3"
 # The tests that lean hardest on the libraries, and on ClickHouse.
 LIBRARY_TESTS = """
-    tests/cache/test_http.py tests/collector/test_grpc.py tests/collector/test_ingest.py
-    tests/cli/test_family.py tests/files/test_rows.py tests/hooks/test_transformers.py
+    tests/cache/test_http.py tests/cli/test_hot.py tests/collector/test_grpc.py tests/collector/test_ingest.py
+    tests/deploy/test_push.py::test_it_installs_everything_and_can_be_repeated tests/files/test_rows.py
 """
-SQL_TESTS = """
-    tests/collector/test_views.py tests/collector/test_breakdowns.py tests/dashboards/test_numbers.py
-"""
+SQL_TESTS = "tests/collector/test_views.py tests/dashboards/test_numbers.py tests/docs/test_sql.py"
 
 pytestmark = pytest.mark.skipif(
     sys.version_info >= (3, 12), reason="needs Python 3.11: not all of the oldest have wheels for a later one"
