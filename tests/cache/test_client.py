@@ -117,6 +117,18 @@ def test_threads_tasks_and_forks_each_get_their_own_answer(redis):
     asyncio.run(cache.close())
 
 
+def test_the_blocking_client_works_inside_an_event_loop_and_inside_its_own_compute(redis):
+    async def handler(cache):
+        def compute():
+            return cache.get_or_compute(lambda: ("inner", 1), text="b").model, 0.5
+
+        return cache.get_or_compute(compute, text="a"), cache.lookup(text="a")
+
+    with RoutingCache(redis.url, timeout_s=10) as cache:
+        answers = asyncio.run(handler(cache))
+    assert [(each.hit, each.model) for each in answers] == [(False, "inner"), (True, "inner")]
+
+
 @pytest.mark.parametrize("kind", ["Redis 7", "Valkey"])
 def test_without_vector_sets_exact_matching_works_and_similarity_says_what_it_needs(connect, kind):
     with redis_server(kind) as redis:
