@@ -13,6 +13,9 @@ import pytest
 from moescope_collector.errors import UserError
 from moescope_collector.files import Choice, checks, read_file, read_routing
 from moescope_collector.files.rows import table
+from moescope_collector.files.trace_windows import trace_batches
+from moescope_collector.files.windows import Naming
+from moescope_schema.imports import Claim
 
 HEADER = ["timestamp", "model", "layer_idx", "expert_idx", "token_count", "gate_score"]
 TIMES = [datetime(2027, 1, 2, 14, 0, 10, tzinfo=UTC), datetime(2027, 1, 13, 9, 30, tzinfo=UTC)]
@@ -62,6 +65,7 @@ SPELLINGS = {
     "big-endian": b"\xfe\xff" + sheet("|").encode("utf-16-be"),
     "no byte-order mark": sheet().encode("utf-16-le"),
     "old Mac": sheet(lineterminator="\r"),
+    "a title in another code page": "Modèle\n".encode("mac-roman") + sheet().encode("cp1252"),
     "quoted": sheet(quoting=csv.QUOTE_ALL, decimals=1),
     "headings": sheet(header=["Timestamp ", "MODEL", "Layer", "Expert ID", " Token Count", "gateScore"]),
     "title": 'sep=;\n"Routing; week 2";;\n;;;;;\n\n' + sheet(";"),
@@ -85,6 +89,28 @@ def test_every_spelling_reads_the_same(saved, content):
     assert history.starts_s.tolist() == [time.timestamp() for time in TIMES]
     assert history.counts.tolist() == [[[1234, 0, 0], [0, 0, 7]], [[0, 2000, 0], [0, 0, 0]]]
     assert history.gate_sums.sum(axis=0).tolist() == [[308.5, 250, 0], [0, 0, 3.5]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+def test_one_accent_at_the_very_end_is_read_in_each_encoding(saved, encoding, plain_rows):
+    text = "layer,expert,tokens,tenant\n" + "0,0,1,a\n" * plain_rows + "0,0,1,café"
+    assert read_file(saved(text.encode(encoding))).labels["tenant"][-1] == "café"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+def test_text_that_is_cut_inside_a_character_is_refused(saved, encoding):
+    text = "layer,expert,tokens,tenant\n" + "0,0,1,café\n" * 3 + "0,0,1,café"
+    with pytest.raises(UserError, match="cut short or damaged"):
+        read_file(saved(text.encode(encoding)[:-1]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint16])
+def test_a_latency_in_narrow_integers_does_not_overflow(saved, dtype):
+    path = saved({"layer": [0], "expert": [0], "tokens": [1], "latency_us": np.array([200], dtype)})
+    [batch] = trace_batches(read_file(path), Naming("m"))
+    [window] = batch.windows(Claim("0" * 64, "m", 1_800_000_000, 0, 0))
+    assert window.time_ns.tolist() == [200_000]
 
 
 @pytest.mark.parametrize("date", ["1/2/2027", "02/01/2027"])
@@ -125,6 +151,7 @@ def test_a_count_is_read_the_only_way_that_fits(saved, counts, expected):
         ("timestamp," + SHORT + "2027-01-02 10:00 CST,0,0,1", "in UTC or with an offset"),
         ("timestamp," + SHORT + "1.8E+12,0,0,1", "has been rounded"),
         ("timestamp," + SHORT + "2027-01-02,0,0,1\n,0,0,1", "timestamp in line 3 is ''"),
+        ("timestamp," + SHORT + "1800000000,0,0,1\n,0,0,1", "timestamp in line 3 is ''"),
         ("title\n" + SHORT + "0,0,1\n\n,,\n0,1,-2", "token_count in line 6 is negative: -2"),
         (SHORT + "0,0,1.5", "token_count in line 2 is not a whole number"),
         (SHORT + "0,0,1.234", "is not a whole number"),

@@ -42,9 +42,7 @@ class Header(NamedTuple):
 
 def csv_columns(file: IO[bytes]) -> Table:
     """Every column comes as text, since only its neighbours can tell what 1.234 means."""
-    data = file.read()
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
-    data = data if encoding in ("ascii", None) else data.decode(encoding, "replace").encode()
+    data = _as_utf8(file.read())
     header = _find_header(data)
     check_columns(header.found)
     if not re.compile(rb"\S").search(data, header.end):
@@ -61,6 +59,16 @@ def csv_columns(file: IO[bytes]) -> Table:
         return f"line {line}"
 
     return Table(columns, row_name, header.separator == ",")
+
+
+def _as_utf8(data: bytes) -> bytes:
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+    if encoding in ("ascii", None):
+        return data
+    try:  # Windows-1252 stands for any other code page, but leaves five bytes undefined
+        return data.decode(encoding, "replace" if encoding == "Windows-1252" else "strict").encode()
+    except UnicodeError:
+        raise UserError(f"it starts as {encoding.upper()}, but is cut short or damaged.") from None
 
 
 def _find_header(data: bytes) -> Header:

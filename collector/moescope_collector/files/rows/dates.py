@@ -51,6 +51,8 @@ def _from_text(column: pa.Array, place: Place, saved_s: float) -> Numbers:
         row = int((codes == index).argmax())
         return UserError(f"{place(row)} is {quoted(text[index])}, {cause}. Write times as {EXAMPLE}.")
 
+    if (empty := text.index("").as_py()) >= 0:
+        raise refusal(empty, "which is no time")
     if all_match(text, NUMBER) and not all_match(text, DIGITS_OF_A_DATE):
         if (is_rounded := np.asarray(pc.match_substring_regex(text, ROUNDED))).any():
             raise refusal(int(is_rounded.argmax()), "which has been rounded")

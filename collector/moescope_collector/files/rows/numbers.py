@@ -61,7 +61,7 @@ def distinct_text(name: str, column: pa.Array) -> tuple[pa.Array, NDArray[np.int
 
 
 def _typed(name: str, column: pa.Array) -> Numbers:
-    if pa.types.is_integer(column.type):  # they stay so, unless one is missing
+    if name in WHOLE_NUMBERS and pa.types.is_integer(column.type):  # they stay so, unless one is missing
         return np.asarray(column.to_numpy(zero_copy_only=False))
     if not pa.types.is_boolean(column.type):
         with suppress(pa.ArrowException):
