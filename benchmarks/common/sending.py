@@ -22,6 +22,7 @@ from moescope_schema import wire
 PROTOBUF = {"content-type": "application/x-protobuf"}
 EXPORT_LOGS = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"
 RETRY_S = 1
+RETRYABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # gRPC cancels when too many wait
 
 
 def as_message(window):
@@ -68,7 +69,7 @@ def over_grpc(url, streams):
         async with grpc.aio.insecure_channel(urlsplit(url).netloc, own_connection) as channel:
             export = channel.unary_unary(EXPORT_LOGS)
             for body in bodies:
-                while await (call := export(body)).code() == grpc.StatusCode.UNAVAILABLE:
+                while await (call := export(body)).code() in RETRYABLE:
                     await asyncio.sleep(RETRY_S)
                 assert await call == b""
 

@@ -49,10 +49,14 @@ def measure(bench):
         with empty_collector() as empty:
             serve(bench, "an empty folder", empty)
         demo(bench)
-        listed = cold_start.launch(bench, [*MOESCOPE, "--help"]).output.partition("Commands:")[2]
-        covered = {name.split()[0] for name in cases | once} | {"serve", "demo", "import"}  # that is in files
-        commands = set(re.findall(r"^  ([a-z-]+)", listed, re.MULTILINE))
-        assert {"serve"} <= commands <= covered, f"no case for {commands - covered}"
+        listed = cold_start.launch(bench, [*MOESCOPE, "--help"]).output
+        covered = {name.split()[0] for name in cases | once if name != "--help"} | {
+            "serve",
+            "demo",
+            "import",
+        }  # that is in files
+        commands = set(re.findall(r"^  ([a-z][a-z-]*)  +[A-Z]", listed, re.MULTILINE))
+        assert commands == covered, f"the commands and the cases differ in {commands ^ covered}"
 
 
 def demo(bench):

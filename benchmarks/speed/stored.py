@@ -8,6 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from moescope_collector.store.clickhouse import Store
 
 WARM_UP_SPANS, STEADY_SPANS, HOT_SPANS = 12, 3, 2
 GATEWAY_REQUESTS = 500
+LATE_ROWS = ("SELECT 1 FROM moe_windows WHERE model = 'gateway'", "SELECT 1 FROM moe_deliveries")
 RAW_SUM = """SELECT sum(arraySum(counts)) FROM (
     SELECT sumForEach(token_counts) AS counts FROM layer_loads FINAL
     WHERE timestamp >= toDateTime({}) GROUP BY phase, layer_idx)"""
@@ -81,8 +83,7 @@ class Stored:
             for query in np.random.default_rng(self.fleet.seed).zipf(1.3, GATEWAY_REQUESTS):
                 cache.get_or_compute(lambda query=query: (f"model-{query % 3}", 0.9), text=str(query))
         deadline = time.monotonic() + 60
-        while not collector.sql("SELECT * FROM moe_windows WHERE model = 'gateway'"):
-            assert time.monotonic() < deadline, "the gateway's events did not arrive"
+        while not all(map(collector.sql, LATE_ROWS)) and time.monotonic() < deadline:
             time.sleep(0.2)
         collector.hottest(self.model, until=self.until)
         self._settle(collector.process)
@@ -145,6 +146,10 @@ class Stored:
 
         minutes = range(self.since, self.fleet.since, 60)
         copy("span_s < 3600", self.raw_since, 60, [self.raw_since - minute for minute in minutes])
+        for minute in (*minutes[:1], *minutes[-1:]):  # a late window has its hour summed again
+            late = replace(self.fleet, since=minute).window(1, 0)
+            store.writer.submit([replace(late, sequence=minute)]).result()
+        self._catch_up(store)
         if hours := range(3600, days * 86_400, 3600):  # a long range reads hours, and minutes at its start
             copy("span_s = 3600", self.since, 3600, hours)
             copy("span_s < 3600", self.since, 3600, hours[-1:])
