@@ -282,3 +282,21 @@ def test_output_may_be_ascii_and_a_pipe_may_be_closed(name):
     os.close(writing)
     assert errors.startswith(cut_off.communicate()[1])
     assert cut_off.returncode == 1
+
+
+@pytest.mark.parametrize("name", [name for name in WORKING if "file" in options(name) and name != "import"])
+def test_a_model_given_as_a_file_is_pointed_to_its_flag(call, name):
+    assert "no file Qwen/Qwen3. To choose a stored model, give --model" in refusal(call(name, "Qwen/Qwen3"))
+
+
+@pytest.mark.parametrize("name", ["plan", "sweep"])
+def test_a_plan_names_the_model_that_was_chosen_for_the_user(call, name):
+    latest = json.loads(call("hot", "--json", alone=True)[1])["model"]
+    status, _, errors = call(name, *WORKING[name][len(OURS) :], alone=True)
+    assert (status, f"This is for {latest}," in errors) == (0, True)
+    assert "This is for" not in call(name)[2]
+
+
+def test_a_sweep_explains_its_star_only_if_it_has_one(call):
+    assert "* The fewest" not in call("sweep")[1]
+    assert "* The fewest" in call("sweep", "--gpus", "2,4")[1]

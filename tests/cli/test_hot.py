@@ -92,6 +92,7 @@ def test_the_command_prints_a_table_or_json_and_keeps_names_as_text(collector):
     assert "Latency is an estimate" in table
     cells = json.loads(collector.run("hot", "--json", "--model", name, "--last", "5M").stdout)["hot"]
     assert [(cell["layer"], cell["expert"]) for cell in cells] == [(4, 1), (3, 0), (3, 1), (4, 0)]
+    assert "in the last 300s" in collector.run("hot", "--last", "300").stdout
     assert "has no routing in the last 1h. These do:" in collector.run("hot", "--model", "misspelt").stdout
 
 

@@ -1,6 +1,7 @@
 """The flags that commands share. Each is defined once, so that it means the same everywhere."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from moescope_collector.cli.sources import DEFAULT_LAST, Selection, Target
+from moescope_collector.errors import UserError
 
 Command = Callable[..., None]
 Decorator = Callable[[Any], Any]
@@ -39,10 +41,18 @@ def score_on(usual: str, *aliases: str) -> Decorator:
     return path_option("--score-on", *aliases, help=f"Later traffic to score on. [default: {usual}]")
 
 
+def _no_model_name(_: click.Context, __: click.Parameter, file: Path | None) -> Path | None:
+    """`moescope hot my-model` is an easy slip."""
+    with suppress(OSError):  # the code that opens it tells of other faults
+        if file and not file.exists():
+            raise UserError(f"There is no file {file}. To choose a stored model, give --model.")
+    return file
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 
 SHARED: dict[str, Decorator] = {
-    "file": click.argument("file", type=Path, required=False),
+    "file": click.argument("file", type=Path, required=False, callback=_no_model_name),
     "model": click.option("--model", metavar="NAME", help="By default, the one that was active last."),
     "revision": click.option("--revision", metavar="NAME", help="By default, the model's newest."),
     "phase": click.option("--phase", metavar="NAME", help="prefill or decode. By default, all traffic."),
@@ -57,7 +67,7 @@ SHARED: dict[str, Decorator] = {
         "--experts",
         type=COUNT,
         metavar="N",
-        help="Experts per layer, for a file that does not say, as one of ids.",
+        help="Experts per layer, for a file that does not say, such as one of ids.",
     ),
     "collector": click.option(
         "--collector", metavar="URL", help="Its address. [default: MOESCOPE_URL, or the one on this machine]"

@@ -31,7 +31,8 @@ def hot(selection: Selection, limit: int, as_json: bool) -> None:
 def _period(selection: Selection) -> str:
     if selection.file:
         return "in that part of the file" if selection.last or selection.until else "in the file"
-    length = selection.last or DEFAULT_LAST
+    length = (selection.last or DEFAULT_LAST).strip()
+    length += "s" * length[-1].isdigit()  # whoever meant minutes should see that
     return f"in the {length} until {selection.until}" if selection.until else f"in the last {length}"
 
 

@@ -42,7 +42,7 @@ _groups = _whole("--groups", "The model's expert groups: 8 in DeepSeek-V3.", def
 
 
 @click.command(epilog=flags.ABOUT_FILE)
-@_whole("--gpus", "Of one replica. [default: those of the plan in force]")
+@_whole("--gpus", "Of one replica. [default: as its engine reported]")
 @_whole("--slots", "Of one layer, on all GPUs together: experts plus redundant copies.")
 @_whole("--nodes", "With more than one, each group stays within a node.", default=1)
 @_groups
@@ -157,6 +157,8 @@ def _load(selection: Selection, score_on: Path | None) -> tuple["History", "Serv
     later = score_on and Selection(file=score_on, experts=selection.experts).routing(max_spans=1)
     print_notes(*routing.notes, *(later.notes if later else ()))
     if selection.file is None:
+        if selection.model is None:  # in a fleet of several, it may be another one each time
+            print_notes(f"This is for {routing.model}, the model that was active last (see --model).")
         asked = replace(selection, model=routing.model, revision=routing.revision).in_store()
         asked["experts"] = routing.history.counts.shape[2]
         serving = Serving(**selection.client().record("/api/plans/serving", "replica", **asked))

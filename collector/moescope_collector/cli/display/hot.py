@@ -22,6 +22,7 @@ LATER = (
     "The {listed} hottest of the earlier half took {earlier_share:.2%} of its picks, and {later_share:.2%} "
     "of the later half's ({even_share:.2%} if load were even); {still_listed} stayed among the hottest."
 )
+FIRST_STEP = "A hooked model shows about 10 s after its first traffic. With none, try `moescope demo`."
 NO_LATER = "There is no later traffic to score this list on."
 
 
@@ -32,7 +33,7 @@ def hot_table(report: dict[str, Any], period: str) -> RenderableType:
     if report["model"] is None and others:
         return Text(f"That model has no routing {period}. These do: {others}.")
     if report["model"] is None:
-        return Text(f"No routing was recorded {period}. Hook a model, or try `moescope demo`.")
+        return Text(f"No routing was recorded {period}. {FIRST_STEP}")
 
     estimated = {} if report["latency_is_measured"] else {"latency_us": ("Latency (us, est.)", "{:,.1f}")}
     notes = [

@@ -24,6 +24,7 @@ SWEEP_COLUMNS = {
     "useful_gpus": ("Useful GPUs", "{:.1f}"),
     "price_per_useful_hour": ("Price of one", "{:,.2f}"),
 }
+STARRED = "* The fewest spare slots that are about the best for that many GPUs."
 USEFUL = "Useful GPUs are an estimate: those bought, less the time spent waiting for the busiest."
 
 
@@ -102,11 +103,14 @@ def sweep_table(sweep: Sweep, out: Path | None) -> RenderableType:
     for heading, _ in columns.values():
         table.add_column(heading, justify="right")
     table.add_column()
-    for size in sweep.sizes:
-        mark = "buy" if size == sweep.best else "*" if size.is_best_spare else "" if size.fits else "no fit"
+    marks = [
+        "buy" if size == sweep.best else "*" if size.is_best_spare else "" if size.fits else "no fit"
+        for size in sweep.sizes
+    ]
+    for size, mark in zip(sweep.sizes, marks, strict=True):
         cells = (form.format(getattr(size, key)) for key, (_, form) in columns.items())
         table.add_row(*cells, mark, style="bold" if size == sweep.best else None if size.fits else "dim")
-    notes = ["* The fewest spare slots that are about the best for that many GPUs.", USEFUL, *sweep.notes]
+    notes = [*[STARRED] * ("*" in marks), USEFUL, *sweep.notes]
     return Group(
         Text(sweep.answer, "bold"),
         table,
