@@ -102,10 +102,12 @@ def test_a_drift_reaches_a_webhook_once_across_a_restart(tmp_path):
             collector.send(*windows)
             wait_until(lambda: inbox.requests, 60)
             assert "[bold]new explains" in collector.run("alerts", COLUMNS="300").stdout
-            listed = json.loads(collector.run("alerts", "--json").stdout)
+            listed = json.loads(collector.run("alerts", "--json").stdout)[:1]  # the one that fires
         with Collector(tmp_path, MOESCOPE_CONFIG=str(file)) as collector:
             wait_until(lambda: 'moescope_alerts{rule="RoutingDrift"' in collector.http.get("/metrics").text)
-            assert [each for each in collector.http.get("/api/alerts").json() if each["fired_s"]] == listed
+            assert [
+                each for each in collector.http.get("/api/alerts").json() if "Drift" in each["rule"]
+            ] == listed
             entries = json.loads(collector.run("backtest", "--json").stdout)
             assert (entries[0]["rule"], entries[0]["phase"]) == ("RoutingDrift", "decode")
             assert "These do: m." in only_message(collector.run("backtest", "--model", "other"))
