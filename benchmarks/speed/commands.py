@@ -10,6 +10,7 @@ from benchmarks.speed import cold_start
 from benchmarks.speed.table import Row
 
 HELP_S, QUERY_S = 0.15, 0.4
+TIMED_APART = ("serve", "demo", "import")  # the last among the files
 BASELINE = "a bare Python start"
 
 
@@ -50,11 +51,7 @@ def measure(bench):
             serve(bench, "an empty folder", empty)
         demo(bench)
         listed = cold_start.launch(bench, [*MOESCOPE, "--help"]).output
-        covered = {name.split()[0] for name in cases | once if name != "--help"} | {
-            "serve",
-            "demo",
-            "import",
-        }  # that is in files
+        covered = {name.split()[0] for name in [*cases, *once, *TIMED_APART]} - {"--help"}
         commands = set(re.findall(r"^  ([a-z][a-z-]*)  +[A-Z]", listed, re.MULTILINE))
         assert commands == covered, f"the commands and the cases differ in {commands ^ covered}"
 
