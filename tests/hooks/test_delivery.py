@@ -4,6 +4,7 @@ import gc
 import threading
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from google.protobuf.any_pb2 import Any
@@ -13,6 +14,7 @@ from grpc import StatusCode
 
 from moescope_hooks import Recorder
 from moescope_hooks.counting.cpu import CpuCounter
+from moescope_hooks.delivery.sender import first_window_s
 from relay import running_relay
 from support import Collector, free_port, wait_until
 
@@ -261,3 +263,10 @@ def test_http_sent_to_the_grpc_port_gets_a_hint(collector, name, messages):
     wait_until(messages)
     recorder.close(timeout_s=0)
     assert "for a gRPC port, use a grpc:// address" in messages()[0]
+
+
+@pytest.mark.parametrize("window_s", [10, 30])
+def test_windows_end_clear_of_the_edges_of_spans(window_s):
+    ends_s = np.array([now + first_window_s(now, window_s) for now in np.arange(1e9, 1e9 + 10, 0.01)])
+    assert 0.29 < (ends_s % 10).min() < (ends_s % 10).max() < 9.71
+    assert first_window_s(1e9, 0.5) == 0.5

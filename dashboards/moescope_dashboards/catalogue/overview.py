@@ -76,6 +76,7 @@ ALERTS = Panel(
     columns=(
         Column("status", "Severity", Unit.STATUS),
         Column("rule", "Rule"),
+        Column("phase", "Phase"),
         Column("stage", "State"),
         Column("summary", "Summary"),
         Column("since", "Since", Unit.TIME),

@@ -11,11 +11,20 @@ from moescope_hooks.delivery.destination import for_windows
 from moescope_hooks.delivery.exporter import WindowExporter, new_resource
 from moescope_hooks.delivery.metrics import Metrics
 from moescope_hooks.delivery.outbox import Outbox
+from moescope_schema.sql import ROLLUP_SPANS_S
 
 logger = logging.getLogger("moescope")
 
 RETRY_S = (0.5, 1, 2, 4, 8, 15)  # after the first failure, the second, and so on
 GOODBYE_S = 3.0  # the most that closing waits when no pick is at stake
+SPAN_EDGE_S = 0.3  # more than a cut is late by
+
+
+def first_window_s(now_s: float, window_s: float) -> float:
+    """Windows that end at the edge of the collector's spans would leave one empty and fill the next twice."""
+    past_the_edge_s = (now_s + SPAN_EDGE_S) % ROLLUP_SPANS_S[0]
+    is_at_edge = window_s % ROLLUP_SPANS_S[0] == 0 and past_the_edge_s < 2 * SPAN_EDGE_S
+    return window_s + (2 * SPAN_EDGE_S if is_at_edge else 0)
 
 
 class Sender:
@@ -81,9 +90,10 @@ class Sender:
         self._metrics.close(metrics_s)
 
     def _cut_windows(self) -> None:
-        due = time.monotonic() + self._window_s
+        due = time.monotonic() + first_window_s(time.time(), self._window_s)
         while not self._finishing.wait(due - time.monotonic()):
-            due = time.monotonic() + self._window_s
+            # The beat does not creep, and a stall is not made up for with a burst.
+            due += self._window_s * (1 + max(0, time.monotonic() - due) // self._window_s)
             if not self._backlog:  # in an outage the totals keep growing instead
                 self._cut(last=False)
                 self._news.set()

@@ -79,7 +79,7 @@ def advise_replica(
 
 def _no_size(gpus: int | None, slots: int | None, experts: int) -> str:
     if slots is not None:
-        return f"No placement is known, so give the number of GPUs that share the {slots} slots."
+        return f"Give the number of GPUs that share the {slots} slots: no engine has reported it."
     missing, example = "the number of GPUs and the number of slots", ""
     if gpus is not None and gpus > 0:
         missing, example = (

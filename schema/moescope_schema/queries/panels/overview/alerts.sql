@@ -2,6 +2,7 @@ WITH /* panels/parts/steps */, /* panels/parts/alerts */
 SELECT
     if(is_firing, severity, '') AS status,
     rule,
+    phase,
     concat(multiIf(is_firing, 'firing', fired_at IS NULL, 'pending', 'resolved'), if(is_muted, ', muted', '')) AS stage,
     summary,
     toDateTime64(starts_at, 3, 'UTC') AS since,
