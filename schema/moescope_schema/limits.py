@@ -40,4 +40,5 @@ def check_label(name: str, label: str) -> None:
 
 def as_label(text: object) -> str:
     """For text from outside, such as a client's request id, which must not cost us the window."""
-    return "".join(c if c.isprintable() else "\ufffd" for c in str(text)[:MAX_LABEL_LENGTH])
+    label = str(text)[:MAX_LABEL_LENGTH]
+    return label if label.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in label)
