@@ -21,7 +21,8 @@ from benchmarks.speed.table import Row
 
 BASELINE = "Arrow inserts, a row per expert"
 WINDOWS = 1280  # or one from each sender, if that is more
-POINTS = 50_000  # from a usual fleet, as metrics or spans
+POINTS = 50_000  # from a usual fleet, as metrics or spans,
+POINT_SENDERS = 32  # but from no more than this many
 
 
 def measure(bench):
@@ -39,7 +40,7 @@ def measure(bench):
     _compare(bench, "Store a window", streams, forms, goals={"OTLP/HTTP": 1 / 3})
 
     fleet = replace(fleet, tenants=1, requests=0)
-    senders = fleet.senders[: max(1, size.scaled(POINTS) // (size.layers * size.experts))]
+    senders = fleet.senders[: max(1, size.scaled(POINTS) // (size.layers * size.experts))][:POINT_SENDERS]
     forms = {
         "plain metrics": (_as_metrics, _http(path="/v1/metrics")),
         "plain spans": (_as_spans, _http(path="/v1/traces")),
