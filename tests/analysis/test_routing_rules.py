@@ -245,6 +245,16 @@ def test_windows_may_be_any_time_apart(texts, apart_s):
     assert [(each["rule"], each["window"]) for each in test.entries] == [("RoutingDrift", 32)]
 
 
+@pytest.mark.parametrize(("phase", "alerts"), [("prefill", [("RoutingDrift", 12)]), ("decode", [])])
+def test_a_few_short_prompts_in_each_span_show_a_drift_as_in_the_demo(texts, phase, alerts):
+    """In decode, so few picks could all be of one or two requests."""
+    counts = np.array([*texts.windows(10, 4, prose=1), *texts.windows(6, 4, code=1)])
+    counts = texts.random.binomial(counts.astype(int), 0.5).astype(float)
+    history = History(1.8e9 + 10 * np.arange(len(counts)), np.arange(counts.shape[1]), counts)
+    list((test := FileBacktest(history, "m", phase, AlertSettings())).run())
+    assert [(each["rule"], each["window"]) for each in test.entries] == alerts
+
+
 def test_a_restart_at_any_moment_changes_nothing(texts):
     windows = [*texts.windows(20, prose=1), *texts.windows(15, code=1), *texts.windows(9, 1, prose=1)]
     windows += texts.windows(9, prose=1)

@@ -126,7 +126,7 @@ class Monitor:
             watch = earlier.watch if earlier else None
             if earlier and not self._is_recent(earlier.judged_s, span.start_s):  # its alerts have ended
                 watch = replace(earlier.watch, episodes=(), slow_episodes=(), successor=None)
-            verdict = routing.judge(watch, span, self.thresholds)
+            verdict = routing.judge(watch, span, self.thresholds, phase)
             if lost_s and not ((earlier and earlier.judged_s > lost_s) or _owes_nothing_to_loss(verdict)):
                 return None
             watch = verdict.watch

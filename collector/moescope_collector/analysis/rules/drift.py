@@ -66,7 +66,9 @@ class Drift(NamedTuple):
 def sudden_drift(scene: Scene, noise: Noise, difference: Difference) -> Drift:
     variance = scene.baseline.variance_of(scene.sample.tally[PICKS]) * scene.thresholds.noise_factor
     variance *= scene.baseline.doubt
-    floor = max(scene.thresholds.drift_bits, scene.baseline.unseen_bits)
+    floor = scene.thresholds.drift_bits
+    if scene.phase != "prefill":  # each span of that holds new requests, so its noise shows how they differ
+        floor = max(floor, scene.baseline.unseen_bits)
     return Drift(difference, noise.excess(difference, variance), floor, "baseline")
 
 

@@ -28,6 +28,7 @@ class Scene:
     """A sample beside its baseline."""
 
     layer_ids: NDArray[np.int64]
+    phase: str
     baseline: Baseline
     sample: Sample
     difference: Difference

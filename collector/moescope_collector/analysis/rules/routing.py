@@ -40,7 +40,7 @@ class Verdict:
     drift: DriftScore | None = None  # None while warming up, or with too little traffic
 
 
-def judge(watch: Watch | None, span: Span, thresholds: Thresholds) -> Verdict:
+def judge(watch: Watch | None, span: Span, thresholds: Thresholds, phase: str = "") -> Verdict:
     if watch is None or not _fits(watch, span):
         watch = Watch(span.layer_ids, span.counts.shape[1])
     sample = _with_waiting(watch, span)
@@ -54,7 +54,7 @@ def judge(watch: Watch | None, span: Span, thresholds: Thresholds) -> Verdict:
     if not baseline.is_warm:
         return Verdict(replace(watch, baseline=baseline.learn(sample, difference)), [])
 
-    noise, scene = baseline.noise(), Scene(watch.layer_ids, baseline, sample, difference, thresholds)
+    noise, scene = baseline.noise(), Scene(watch.layer_ids, phase, baseline, sample, difference, thresholds)
     drift = sudden_drift(scene, noise, difference)
     findings = _sudden(watch, scene, noise, drift)
     episodes = advance(watch.episodes, findings, span.start_s, drift.floor, baseline.patience)
