@@ -209,3 +209,20 @@ def test_models_share_their_queries_and_keep_their_own_alerts(fleet, store, monk
         (fleet.model, "firing")
     ]
     assert len(rows(store, "SELECT DISTINCT model FROM moe_drift")) == 5
+
+
+@pytest.mark.parametrize("query", ["alerts/reports", "alerts/routing"])
+def test_a_model_that_fails_a_shared_query_costs_the_others_one_evaluation(store, name, monkeypatch, query):
+    fleet, read = Fleet(store, name), store.database.read
+    fleet.send(20, lambda: [fleet.window(), fleet.window(model="broken")])
+    fleet.evaluate()
+
+    def failing(asked, **given):
+        if asked == query and "broken" in given["models"]:
+            raise OSError("its rows cannot be read")
+        return read(asked, **given)
+
+    fleet.run(2, lambda: [fleet.window(DRIFTED), fleet.window(model="broken")], together=1)
+    monkeypatch.setattr(store.database, "read", failing)
+    fleet.run(2, lambda: [fleet.window(DRIFTED), fleet.window(model="broken")], together=1)
+    assert fleet.firing() == ["RoutingDrift"]

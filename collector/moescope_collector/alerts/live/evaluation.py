@@ -11,7 +11,7 @@ MOST_TOGETHER = 32  # bounds a query's result
 
 
 def in_groups(models: Sequence[LiveModel], now_s: float) -> list[list[LiveModel]]:
-    """One that lags is alone. So if its data makes a shared query fail, the others are soon rid of it."""
+    """One that lags is alone. So is each after a shared query has failed, until its own have worked."""
     level = [each for each in models if each.is_up_to_date(now_s)]
     groups = [level[first : first + MOST_TOGETHER] for first in range(0, len(level), MOST_TOGETHER)]
     return groups + [[each] for each in models if each not in level]

@@ -34,6 +34,7 @@ class LiveModel:
         self._pins: dict[str, tuple[History | None, float]] = {}  # by phase, with when it was read
         self._broken: set[str] | None = None  # the replicas, at the last look
         self._has_news = True
+        self._was_evaluated = False  # to the end, at the last try
         self._saved_s, self._is_saved = now_s, True
         self.monitor = Monitor(name, self._recall(now_s), settings, self._pinned, self._guard)
 
@@ -77,13 +78,14 @@ class LiveModel:
         return self._has_unjudged_windows and self.monitor.complete_steps > 0
 
     def is_up_to_date(self, now_s: float) -> bool:
-        """Then it has little to read, and of the same time as other models."""
+        """Then it has little to read, of the same time as other models, and its last reads worked."""
         lag_steps = abs(now_s - self.monitor.memory.cursor_s) / self.monitor.step_s
-        return self._broken is not None and lag_steps < UP_TO_DATE_STEPS
+        return self._was_evaluated and lag_steps < UP_TO_DATE_STEPS
 
     def begin(self, now_s: float) -> Stretch | None:
         """The reports that may be new. None if there can be none."""
-        remembered, self.due_s = self.monitor.memory, now_s + SPAN_S
+        remembered = self.monitor.memory
+        self.due_s, self._was_evaluated = now_s + SPAN_S, False
         is_expected = any(key[0] not in self.monitor.departed for key in remembered.roster)
         if not (self._has_news or is_expected or self._has_unjudged_windows):
             self.monitor.hear([], now_s)
@@ -128,6 +130,7 @@ class LiveModel:
 
     def schedule(self, now_s: float) -> None:
         """Brings `due_s` forward to when the next step should be complete."""
+        self._was_evaluated = True
         if self.is_behind:
             self.due_s = now_s
         elif self.monitor.awaited or self._has_unjudged_windows:
