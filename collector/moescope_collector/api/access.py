@@ -13,7 +13,8 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException
+from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 
 from moescope_collector.api.openapi import OWNER_SCHEME, errors
@@ -57,7 +58,7 @@ class _OwnerToken(HTTPBearer):
         super().__init__(**OWNER_SCHEME)
         self._is_allowed, self._challenge = is_allowed, challenge
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: HTTPConnection) -> None:
         if not self._is_allowed(request.headers):
             raise _refusal("the owner's token", "token", "MOESCOPE_TOKEN", self._challenge)
 

@@ -145,7 +145,7 @@ def _connector(server_url: str | None, embedded_path: Path) -> tuple[Callable[..
             raise MissingExtraError("collector", "MOESCOPE_CLICKHOUSE_URL or embedded ClickHouse")
         if "?" in str(embedded_path):  # chdb reads the rest as options, and would write elsewhere
             raise UserError(f"Embedded ClickHouse cannot use a path with a '?': {embedded_path}")
-        options = {"path": str(embedded_path), "chdb_options": EMBEDDED_SERVER_SETTINGS}
+        options: dict[str, Any] = {"path": str(embedded_path), "chdb_options": EMBEDDED_SERVER_SETTINGS}
         return partial(clickhouse_connect.get_client, interface="chdb", **options), DEFAULT_DATABASE
     url = urlsplit(server_url)
     connect = partial(

@@ -86,7 +86,7 @@ PANELS = (
     ),
     Panel(
         title="Rollups waiting",
-        explanation="Spans of time still to be summed. If this keeps growing, the dashboards are behind.",
+        explanation="Spans of time to be summed or rechecked. Up to 50 a model is usual; more means a lag.",
         query="panels/health/backlog",
         kind=Kind.SERIES,
         unit=Unit.COUNT,
