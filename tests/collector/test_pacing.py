@@ -1,5 +1,6 @@
 """Steady traffic shares its inserts and rollups, and whoever waits for them does not wait long."""
 
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -50,9 +51,14 @@ def test_steady_windows_share_the_insert_of_a_sender_that_is_held_up(store, name
         stored.result(120)
 
 
-def test_rollups_rest_until_sql_names_them(store, name):
+@pytest.mark.parametrize("is_second_reader", [False, True])
+def test_rollups_rest_until_sql_names_them(store, name, monkeypatch, is_second_reader):
+    monkeypatch.setattr(store.rollups, "_watched_until", 0)
     store.writer.submit([make_window(name, [[1, 2]], ago_s=900)]).result(120)
     assert not store.expert_load(name, "", 2, 0, 2**31).tokens.any()
+    if is_second_reader:  # as when two SQL rules run together
+        monkeypatch.setattr(store.rollups, "_rested_at", time.monotonic() + 1)
+        store.rollups.watch()
     total = f"SELECT sum(token_count) FROM moe_expert_history(span_s = 3600) WHERE model = '{name}'"
     assert store.run_sql(total, "TSV") == b"3\n"
 

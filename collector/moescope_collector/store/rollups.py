@@ -40,7 +40,7 @@ class Rollups:
         self._database = database
         self._retention = retention
         self._stale: set[Span] = set()
-        self._touches = self._touches_done = 0
+        self._touches = self._touches_done = self._touches_unwatched = 0
         self._changed = threading.Condition()
         self._refresh_lock, self._check_lock = threading.Lock(), threading.Lock()
         self._check_due = self._rested_at = 0.0
@@ -65,13 +65,14 @@ class Rollups:
 
     def watch(self, wait_s: float = 0) -> None:
         """For a while, they follow each write. If they did not, this waits up to `wait_s` for them."""
-        now, touches = time.monotonic(), self._touches
-        was_watched = now < self._watched_until
-        self._watched_until = max(self._watched_until, now + WATCHED_FOR_S)
-        if not was_watched:
-            self._wake.set()
-            with self._changed:
-                self._changed.wait_for(lambda: self._touches_done >= touches, wait_s)
+        with self._changed:
+            now = time.monotonic()
+            was_watched = now < self._watched_until
+            self._watched_until = max(self._watched_until, now + WATCHED_FOR_S)
+            if not was_watched:
+                self._touches_unwatched = self._touches
+                self._wake.set()
+            self._changed.wait_for(lambda: self._touches_done >= self._touches_unwatched, wait_s)
 
     def close(self) -> None:
         """What is still stale is found by the next check, of this collector or another."""
