@@ -8,6 +8,9 @@
             <max_memory_usage>4294967296</max_memory_usage>
             <session_timezone>UTC</session_timezone>
             <do_not_merge_across_partitions_select_final>1</do_not_merge_across_partitions_select_final>
+            <compile_expressions>0</compile_expressions>
+            <compile_aggregate_expressions>0</compile_aggregate_expressions>
+            <compile_sort_description>0</compile_sort_description>
             <constraints>
                 <!-- With each query, Grafana's driver sets this to the time it has left, plus 5 s. -->
                 <max_execution_time>

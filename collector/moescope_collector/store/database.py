@@ -23,6 +23,10 @@ DEFAULT_DATABASE = "moescope"
 SETTINGS = {
     "do_not_merge_across_partitions_select_final": 1,  # a resent window lands in the same partition
     "session_timezone": "UTC",  # as the timestamps are, or now() and literals would be hours off
+    # A statement's fourth run would compile it, which takes several times as long as it does.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
 }
 WRITER_SETTINGS = SETTINGS | {
     "async_insert": 0,
