@@ -150,7 +150,6 @@ def test_the_dashboard_shows_what_happened(store, gateway):
 def test_live_state_names_a_gateways_experts_and_a_silent_model_keeps_its_alerts(store, gateway, redis):
     now = time.time() - START
     store_batches(store, [batch(gateway, *(event(now, "exact", model) for model in "aaab"))])
-    store.rollups.catch_up()
     for model, state in (("silent", "firing"), (gateway, "pending")):
         labels = [("alertname", "TelemetryBroken"), ("severity", "warning"), ("model", model)]
         labels = pa.array([labels], pa.map_(pa.string(), pa.string()))

@@ -1,6 +1,7 @@
 """The store in this process: embedded, over HTTP, and on the server at TEST_CLICKHOUSE_URL if that is set."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,7 +14,7 @@ from fastapi.testclient import TestClient
 from moescope_collector.api.access import Access
 from moescope_collector.api.app import create_app
 from moescope_collector.errors import UserError
-from moescope_collector.store import writer
+from moescope_collector.store import point_queue, writer
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.points import Labels, Point, Quantity, store_points
 from moescope_schema import sql, wire
@@ -163,6 +164,43 @@ def test_a_counters_reading_that_was_stored_halfway_is_finished_by_the_next(test
         store_points(store, reading(115, ago_s=0))
         store.rollups.catch_up()
         assert totals(store) == [115] * 4
+
+
+def test_a_new_counter_does_not_have_the_past_of_the_others_built_again(test_server, tmp_path):
+    def reading(stream, value, ago_s):
+        labels = Labels(Source("m", 0, stream), Bucket(), 1, 0)
+        return Point(labels, now_ns - ago_s * 10**9, stream, 0, 0, Quantity.TOKENS, now_ns - 10**13, value)
+
+    now_ns, oldest = time.time_ns(), "SELECT argMin(version, timestamp) FROM window_reports FINAL"
+    with closing(Store.open(test_server.url, tmp_path)) as store:
+        store_points(store, [reading(1, 10, ago_s=3000), reading(1, 20, ago_s=60)])
+        version = store.run_sql(oldest, "TSV")
+        store_points(store, [reading(1, 30, ago_s=0), reading(2, 5, ago_s=0)])
+        store.rollups.catch_up()
+        assert (store.run_sql(oldest, "TSV"), totals(store)) == (version, [35] * 4)
+
+
+def test_requests_of_points_that_wait_together_are_stored_together(monkeypatch):
+    def store(points):
+        may_go.wait()
+        batches.append(points)
+        if "bad" in points[0].labels:
+            raise OSError
+
+    def at(minute, labels=()):
+        return [Point(labels, minute * 60 * 10**9, 0, 0, 0, Quantity.TOKENS, 0, 1)]
+
+    monkeypatch.setattr(point_queue, "THREADS", 1)
+    may_go, batches = threading.Event(), []
+    with closing(point_queue.PointQueue(store)) as queue:
+        bad, *good = map(queue.submit, [at(0, ["bad"]), at(1), at(2), at(1)])
+        monkeypatch.setattr(point_queue, "MAX_QUEUED_POINTS", 2)
+        with pytest.raises(writer.NotStoredError, match="busy"):
+            queue.submit(at(1))
+        assert not good[0].cancel()
+        may_go.set()
+    assert (list(map(len, batches)), type(bad.exception())) == ([1, 2, 1], OSError)
+    assert [each.result() for each in good] == [None] * 3
 
 
 def test_a_full_queue_turns_senders_away(open_store, monkeypatch):

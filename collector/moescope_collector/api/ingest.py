@@ -36,7 +36,7 @@ def ingest_routes(store: Store, access: Access) -> APIRouter:
     router, room = APIRouter(route_class=_BareRoute), Room()
 
     def route(signal: Signal) -> Callable[[Request], Awaitable[Response]]:
-        threads = CapacityLimiter(THREADS)  # its own, since points hold a thread until they are stored
+        threads = CapacityLimiter(THREADS)  # its own, since points take long to read
 
         async def export(request: Request) -> Response:
             """OTLP, as protobuf or JSON. It answers 200 only once what it accepted is stored."""

@@ -31,6 +31,7 @@ NO_TRAFFIC: dict[str, Any] = {
 
 def publish(redis: BlockingLink, store: Store) -> None:
     """For each model that has traffic, or an alert: one whose engine fell silent matters most."""
+    store.rollups.catch_up()
     now_s = time.time()
     since, until = int(now_s) - WINDOW_S, int(now_s) + WINDOW_S  # for senders whose clocks are ahead
     active = variants(store, since, until)

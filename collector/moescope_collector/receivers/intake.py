@@ -14,7 +14,6 @@ from moescope_collector.receivers.encodings import RefusedError
 from moescope_collector.receivers.otlp import Received, Signal
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import explain
-from moescope_collector.store.points import store_points
 from moescope_collector.store.writer import NotStoredError
 
 logger = logging.getLogger("moescope")
@@ -48,12 +47,13 @@ class Intake:
             monitoring.REQUESTS.labels(self._signal.name, status.value).inc()
 
     def take(self, request: Message) -> Future[None] | None:
-        """It waits for ClickHouse only for points. Windows are on disk once the future ends."""
+        """What it accepted is on disk once the future ends."""
         received = self._received
         self._signal.read(request, received)
         if received.points:
             received.check_spread()
-            store_points(self._store, received.points)
+            points, received.points = received.points, []
+            return self._store.points.submit(points)
         windows, received.windows = received.windows, []  # the writer has its own form of them
         return self._store.writer.submit(windows) if windows else None
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from moescope_collector.store.breakdowns import Breakdowns
 from moescope_collector.store.collector_reports import CollectorReports
 from moescope_collector.store.database import Database, explain
 from moescope_collector.store.migrations import Retention, migrate, set_retention
+from moescope_collector.store.point_queue import PointQueue
+from moescope_collector.store.points import store_points
 from moescope_collector.store.rollups import Rollups
 from moescope_collector.store.sandbox import Sandbox
 from moescope_collector.store.series import SeriesLimit
@@ -33,6 +36,7 @@ class Store:
         self.series = SeriesLimit()
         self.rollups = Rollups(database, retention)
         self.writer = Writer(database, self._on_written)
+        self.points = PointQueue(partial(store_points, self))
         self.breakdowns = Breakdowns(database, retention, self.writer.is_pressed)
         self.reports = CollectorReports(database)
         self._sandbox = Sandbox(database.new_reader)
@@ -61,6 +65,7 @@ class Store:
         return cls(database, retention)
 
     def close(self) -> None:
+        self.points.close()
         self.writer.close()
         self.rollups.close()
         self.breakdowns.close()

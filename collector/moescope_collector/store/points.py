@@ -6,19 +6,21 @@ that a request touches are then built again from all their points, and replace t
 
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import groupby, product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from moescope_collector.analysis.counters import increments
-from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.database import chunks
 from moescope_schema import sql
 from moescope_schema.limits import MAX_CELLS, MAX_COUNT
 from moescope_schema.window import Bucket, Source, Window
+
+if TYPE_CHECKING:
+    from moescope_collector.store.clickhouse import Store
 
 USUAL_INTERVAL_S = 120  # a counter's previous reading, and its window, are looked for this far back first
 IDS_PER_QUERY = 4096  # ClickHouse limits a parameter to 128 KiB
@@ -55,16 +57,14 @@ class Point(NamedTuple):
     value: float
 
 
-def store_points(store: Store, points: list[Point]) -> None:
+def store_points(store: "Store", points: list[Point]) -> None:
     """Returns once they and their windows are on disk."""
     store.database.insert(sql.POINTS_TABLE, _to_table(points))
     version = store.database.now_ns()  # whoever reads later sees more, and replaces what we build
     labels = {point.labels.source.stream: point.labels for point in points}
     batch, cells = [], 0
-    for streams in chunks(list(labels), IDS_PER_QUERY):
-        chosen = set(streams)
-        own = [point for point in points if point.labels.source.stream in chosen]
-        for since, until in _ranges_to_build(store, streams, own):
+    for streams, own, built_s in _groups(store, points):
+        for since, until in _ranges_to_build(store, streams, own, built_s):
             table = store.database.read("points/between", streams=streams, since=since, until=until)
             stored = {name: table[name].to_numpy() for name in table.column_names}
             stored["value"] = _added(store, stored, streams, since)
@@ -76,18 +76,51 @@ def store_points(store: Store, points: list[Point]) -> None:
     store.writer.submit(batch, version).result()
 
 
-def _ranges_to_build(store: Store, streams: list[int], points: list[Point]) -> Iterator[tuple[int, int]]:
+def _groups(store: "Store", points: list[Point]) -> Iterator[tuple[list[int], list[Point], int]]:
+    """Streams to build together, their points, and the second up to which all their windows are built.
+
+    A new stream, or one that was long silent, goes apart, or it would take the others back in time with it.
+    """
+    by_stream: dict[int, list[Point]] = {}
+    for point in points:
+        by_stream.setdefault(point.labels.source.stream, []).append(point)
+    first = min(point.time_ns for point in points) // 10**9
+    # An SDK never resends a counter's reading. If storing one failed halfway, this request finishes it.
+    counters = {
+        stream: own[0].labels.source.stored_name
+        for stream, own in by_stream.items()
+        if any(point.counts_since_ns for point in own)
+    }
+    built = dict.fromkeys(by_stream, first) | _last_built(store, counters, first - USUAL_INTERVAL_S)
+
+    def age(stream: int) -> int:
+        """0 for a usual interval, and then one more each time it doubles."""
+        return (max(0, first - built[stream]) // USUAL_INTERVAL_S).bit_length()
+
+    for _, alike in groupby(sorted(by_stream, key=age), key=age):
+        for streams in chunks(list(alike), IDS_PER_QUERY):
+            own = [point for stream in streams for point in by_stream[stream]]
+            yield streams, own, min(built[stream] for stream in streams)
+
+
+def _last_built(store: "Store", models: dict[int, str], recently: int) -> dict[int, int]:
+    """The second of each stream's last window, or 0. `models` has each one's model."""
+    built = dict.fromkeys(models, 0)
+    for model, since in product(set(models.values()), (recently, 0)):
+        missing = [stream for stream, own in models.items() if own == model and not built[stream]]
+        for streams in chunks(missing, IDS_PER_QUERY):
+            rows = store.database.rows("points/last_built", model=model, streams=streams, since=since)
+            built |= {row["stream"]: row["second"] for row in rows}
+    return built
+
+
+def _ranges_to_build(
+    store: "Store", streams: list[int], points: list[Point], built_s: int
+) -> Iterator[tuple[int, int]]:
     """Ranges of seconds, each small enough to read, that hold every window which these points change."""
     database, seconds = store.database, [point.time_ns // 10**9 for point in points]
-    first, last = min(seconds), max(seconds)
-    recently = first - USUAL_INTERVAL_S
+    first, last = min(built_s, min(seconds)), max(seconds)
     counters = [point for point in points if point.counts_since_ns]
-    # An SDK never resends a counter's reading. If storing one failed halfway, this request finishes it.
-    for model in {point.labels.source.stored_name for point in counters}:
-        own = list({p.labels.source.stream for p in counters if p.labels.source.stored_name == model})
-        built = database.rows("points/last_built", model=model, streams=own, since=recently)[0]["earliest"]
-        built = built or database.rows("points/last_built", model=model, streams=own, since=0)[0]["earliest"]
-        first = min(first, built)
     held = database.rows("points/seconds", streams=streams, since=max(first, store.retention.oldest_s()))
     if held and held[-1]["second"] > last:  # a late reading also changes what the next one added
         after = last + 1
@@ -112,7 +145,7 @@ def _to_table(points: list[Point]) -> pa.Table:
     return pa.table(columns | {"value": np.array(columns["value"], np.float64)})
 
 
-def _added(store: Store, stored: Columns, streams: list[int], since: int) -> NDArray[np.float64]:
+def _added(store: "Store", stored: Columns, streams: list[int], since: int) -> NDArray[np.float64]:
     """Each point's value as a delta."""
     is_cumulative = stored["counts_since_ns"] > 0
     order = np.argsort(stored["time_ns"][is_cumulative])
@@ -138,7 +171,7 @@ def _added(store: Store, stored: Columns, streams: list[int], since: int) -> NDA
 
 
 def _last_readings(
-    store: Store, streams: list[int], series: list[int], since: int, until: int
+    store: "Store", streams: list[int], series: list[int], since: int, until: int
 ) -> dict[int, float]:
     """By series. Too many to name are read all at once, which is quicker than a query for each share."""
     named = series if len(series) <= IDS_PER_QUERY else []
