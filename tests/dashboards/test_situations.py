@@ -191,9 +191,9 @@ def test_alerts_give_the_verdict_and_the_moment_of_the_change(store, ask, name):
     ]
     assert ask("drift/moved", **scope)[0][5] == began
     listed = ask("overview/alerts", replica=["b"], layer=["1"], **scope)
-    assert [row[:3] for row in listed] == [
-        ("critical", "RoutingDrift", "firing"),
-        ("", "TelemetryBroken", "resolved"),
+    assert [row[:4] for row in listed] == [
+        ("critical", "RoutingDrift", "", "firing"),
+        ("", "TelemetryBroken", "", "resolved"),
     ]
     first = ask("annotations/alerts", **scope)[0]
     assert first == (traffic.since, traffic.since + 30, "TelemetryBroken: it broke")

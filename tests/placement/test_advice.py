@@ -48,7 +48,7 @@ def test_traffic_from_before_a_change_is_left_out():
     ("gpus", "slots", "asked"),
     [
         (3, None, "give the number of slots.* the fewest is 9"),
-        (None, 8, "give the number of GPUs that share"),
+        (None, 8, "Give the number of GPUs that share"),
     ],
 )
 def test_only_the_part_of_the_size_that_is_missing_is_asked_for(gpus, slots, asked):
