@@ -16,7 +16,7 @@ from moescope_cache.link import BlockingLink
 from moescope_collector.analysis.rules.routing import Thresholds, judge
 from moescope_collector.cache import gateway as gateways
 from moescope_collector.cache import live_state
-from moescope_collector.cache.events import drain, store_batches
+from moescope_collector.cache.events import Drain, store_batches
 from moescope_collector.cache.gateway import expert_names
 from moescope_collector.store.clickhouse import Store
 from moescope_collector.store.history import read_history
@@ -95,9 +95,19 @@ def test_a_batch_stays_in_redis_until_it_is_stored_and_rubbish_holds_up_nothing(
     with monkeypatch.context() as patch:
         patch.setattr(store.writer, "submit", refuse)
         with pytest.raises(UnavailableError, match="disk full"):
-            drain(link, store)
-    assert not drain(link, store)
+            Drain(link, store).step()
+    assert not Drain(link, store).step()
     assert redis.cli.xlen(EVENTS_KEY) == 0
+    assert history(store, gateway).counts.sum() == 1
+
+
+def test_a_batch_that_waits_for_the_next_insert_outlives_redis(redis, store, gateway, monkeypatch):
+    monkeypatch.setattr("moescope_collector.cache.events.INSERT_EVERY_S", 10**12)
+    drain = Drain(BlockingLink(redis.url, 10), store)
+    redis.cli.xadd(EVENTS_KEY, {"batch": batch(gateway, event(0, "decision", "coder"))})
+    drain.step()
+    assert (redis.cli.delete(EVENTS_KEY), history(store, gateway).counts.sum()) == (1, 0)
+    drain.step(is_last=True)
     assert history(store, gateway).counts.sum() == 1
 
 

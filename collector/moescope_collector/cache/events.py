@@ -23,6 +23,8 @@ EVENTS_TABLE = "gateway_events"
 TEXT_FIELDS = ("outcome", "scope", "model")
 MAX_BATCH_BYTES = 2**22
 BATCHES_PER_INSERT = 400
+INSERT_EVERY_S = 5
+REPORTED_AFTER_S = 1  # gateways report each second
 CLOCKS_AHEAD_S = 86_400
 
 
@@ -34,12 +36,30 @@ def report(redis: BlockingLink, store: Store, batches: list[bytes]) -> None:
         store_batches(store, batches)
 
 
-def drain(redis: BlockingLink, store: Store) -> bool:
-    """Moves batches from Redis to ClickHouse, and says if more may wait. Two collectors may do so at once."""
-    if entries := redis.call("XRANGE", EVENTS_KEY, "-", "+", "COUNT", BATCHES_PER_INSERT):
-        store_batches(store, [fields[-1] for _, fields in entries])
-        redis.call("XDEL", EVENTS_KEY, *(entry_id for entry_id, _ in entries))
-    return len(entries) == BATCHES_PER_INSERT
+class Drain:
+    """Moves batches from Redis to ClickHouse. Two collectors may do so at once.
+
+    Each insert has the gateway's rollups built again while lookups wait for the CPU, so they are few. In
+    between, batches are held both here and in Redis, and outlive the loss of either.
+    """
+
+    def __init__(self, redis: BlockingLink, store: Store) -> None:
+        self._redis, self._store = redis, store
+        self._held: dict[bytes, bytes] = {}  # by their ids in the stream
+        self._turn = 0.0
+
+    def step(self, *, is_last: bool = False) -> bool:
+        """Says whether more may wait."""
+        try:
+            entries = self._redis.call("XRANGE", EVENTS_KEY, "-", "+", "COUNT", BATCHES_PER_INSERT)
+            self._held |= {entry_id: fields[-1] for entry_id, fields in entries}
+        finally:
+            turn = (time.time() - REPORTED_AFTER_S) // INSERT_EVERY_S
+            if self._held and (is_last or turn != self._turn or len(self._held) >= BATCHES_PER_INSERT):
+                store_batches(self._store, list(self._held.values()))
+                stored, self._held, self._turn = self._held, {}, turn
+                self._redis.call("XDEL", EVENTS_KEY, *stored)
+        return len(entries) == BATCHES_PER_INSERT
 
 
 def store_batches(store: Store, batches: list[bytes]) -> None:

@@ -23,8 +23,7 @@ from moescope_collector.store.database import explain
 
 logger = logging.getLogger("moescope")
 
-EVENTS_EVERY_S = 5  # each time, ClickHouse builds the gateway's rollups again, and lookups wait for the CPU
-SWEEP_EVERY_S, STATE_EVERY_S, RESTART_EVERY_S = 1, 5, 1
+EVENTS_EVERY_S, SWEEP_EVERY_S, STATE_EVERY_S, RESTART_EVERY_S = 1, 1, 5, 1
 PAST_THE_BEAT_S = 1.5  # when gateways, which report each second, have reported all of a span
 CATCH_UP_REST_S = 0.01  # between the steps of a backlog, so that lookups keep most of Redis
 
@@ -42,11 +41,11 @@ def running_cache(store: Store, settings: Settings) -> Iterator[AsyncRoutingCach
         except BadInputError as error:
             raise UserError(f"redis_url (MOESCOPE_REDIS_URL): {error}") from None
         stack.callback(lambda: finish(redis.close()))
-        drain = partial(events.drain, redis, store)
+        drain = events.Drain(redis, store)
         if not settings.redis_url:  # what still waits in a private Redis would go with it
             stack.callback(_drain_all, drain)
         for name, every_s, work in (
-            ("gateway_events", EVENTS_EVERY_S, drain),
+            ("gateway_events", EVENTS_EVERY_S, drain.step),
             ("cache_sweep", SWEEP_EVERY_S, lambda: finish(redis.run(sweep))),
             ("live_state", STATE_EVERY_S, partial(live_state.publish, redis, store)),
         ):
@@ -74,9 +73,9 @@ def _start_redis(stack: ExitStack, settings: Settings) -> str | None:
     return socket_url(path)
 
 
-def _drain_all(drain: Callable[[], bool]) -> None:
+def _drain_all(drain: events.Drain) -> None:
     try:
-        while drain():
+        while drain.step(is_last=True):
             pass
     except UnavailableError as error:
         logger.error("The gateways' last events may be lost: %s", error)
