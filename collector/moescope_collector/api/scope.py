@@ -86,7 +86,7 @@ def find_scope(database: Database, reader: PanelReader, parameters: dict[str, An
     models = next(each for each in FILTERS if each.name == "model")
     active = [row["value"] for row in reader.read(models, parameters)["rows"]]
     stored: dict[str, Stored] = {}
-    for variant in database.rows("models", since=0):  # the latest first
+    for variant in database.rows("history/variants", since=0, until=LAST_SECOND):  # the latest first
         name, first = variant["name"], variant["first_seen_ms"] // 1000
         whole = stored.setdefault(name, Stored(model=name, first=first, last=variant["last_seen_ms"] // 1000))
         whole.first = min(whole.first, first)
