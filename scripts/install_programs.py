@@ -8,6 +8,7 @@ program, the first gets the link. moescope works without them, so one that canno
 
 import argparse
 import asyncio
+import os
 import re
 import shutil
 import sys
@@ -64,3 +65,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # rattler's threads can crash Python while it shuts down, and make would stop
