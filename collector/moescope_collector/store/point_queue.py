@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from moescope_collector.store.points import Point
 from moescope_collector.store.writer import NotStoredError
 
-MAX_QUEUED_POINTS = 2**17  # each takes about a kilobyte while it is stored
+MAX_QUEUED_POINTS = 2**20
 THREADS = 2  # so that one large request holds up no other
 
 Minutes = tuple[int, int]
